@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,6 +19,7 @@ from shared import line
 from threadpoolctl import threadpool_info
 
 import triptych as tp
+from triptych import runtime
 
 
 def test_fits_in_threads_do_not_disturb_each_other():
@@ -147,3 +149,58 @@ def test_a_cluster_that_loses_a_worker_gives_the_serial_results(job, tmp_path):
         spread = run(n_jobs=-1)
     assert flag.exists()
     pd.testing.assert_frame_equal(spread, run(), rtol=1e-10)
+
+
+FIRST_FIT = """
+import numpy as np, pandas as pd, triptych as tp
+rng = np.random.default_rng(0)
+data = pd.DataFrame(rng.normal(size=(100_000, 25))).add_prefix("x")
+data = data.assign(y=1 * (rng.random(len(data)) < 0.3))
+print(tp.%s.summary().shape[0])
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "parameters"),
+    [
+        ("fit_ml(tp.Regression('y ~ .', 'bernoulli'), data)", 26),
+        ("fit_map(tp.Regression('y ~ .', 'poisson'), data)", 26),
+        pytest.param(
+            "fit(tp.Regression('y ~ .', 'bernoulli'), data, draws=100)", 26, marks=pytest.mark.slow
+        ),
+        pytest.param(
+            "fit_ml(tp.Regression('y ~ x0 + (1 | g)', 'poisson'), data.assign(g=data.index % 50))",
+            3,
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_the_first_fit_of_a_process_may_be_large(call, parameters):
+    command = [sys.executable, "-c", FIRST_FIT % call]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=240, check=True)
+    assert int(done.stdout) == parameters
+
+
+def test_workers_started_under_the_lock_take_it_in_turns():
+    inside, most = [], []
+
+    def work(item):
+        with runtime.exclusive():
+            inside.append(item)
+            time.sleep(0.002)
+            most.append(len(inside))
+            return inside.pop()
+
+    with runtime.exclusive():
+        assert list(runtime.in_threads(work, range(20), 1e9)) == list(range(20))
+    assert max(most) == 1
+
+
+def test_a_log_gets_a_line_for_each_quarter_at_most(monkeypatch, capsys):
+    monkeypatch.delenv("TQDM_DISABLE", raising=False)
+    monkeypatch.setattr(runtime, "_QUIET_SECONDS", -1)
+    monkeypatch.setattr(runtime, "_SECONDS_BETWEEN_LINES", -1)
+    with runtime.progress("Sampling", 1000) as advance:
+        for _ in range(1000):
+            advance(1)
+    assert capsys.readouterr().err.splitlines() == [f"Sampling {p}%" for p in (0, 25, 50, 75)]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from triptych.runtime import GLOBAL_STATE
+from triptych.runtime import taking_turns
 
 
 class TriptychError(Exception):
@@ -52,7 +52,7 @@ def warn(findings: Iterable[Finding]) -> None:
         specs = map(find_spec, ("triptych", "triptych.models", "triptych.inference"))
         folders = [str(Path(spec.origin).parent) for spec in specs if spec and spec.origin]
         ours = (*folders, contextlib.__file__.removesuffix(".py"))
-        with GLOBAL_STATE:
+        with taking_turns():
             warnings.warn(str(finding), TriptychWarning, skip_file_prefixes=ours)
 
 

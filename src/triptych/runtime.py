@@ -1,7 +1,9 @@
 """How numerical work shares the process: threads, BLAS, warning filters and the progress bar."""
 
 import os
+import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,12 +17,27 @@ import pytensor
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
-GLOBAL_STATE = threading.RLock()
-"""Held by whoever touches warning filters or PyTensor's configuration, which threads share."""
-
 _LIMITING_BLAS = threading.Lock()
 _THREADED_WORK = 2e6  # array elements, below which starting threads costs more than it saves
+_QUIET_SECONDS, _SECONDS_BETWEEN_LINES = 1.5, 30
+_PROCESS = threading.Lock()
+_turn: ContextVar[threading.Lock] = ContextVar("turn")
 _inner: ContextVar[bool] = ContextVar("inner", default=False)
+
+
+@contextmanager
+def taking_turns() -> Iterator[None]:
+    """Hold the lock on what threads share: warning filters and PyTensor's configuration.
+
+    Anything may run under it but a wait for a thread that `in_threads` did not start. The holder
+    lends it to its own nested calls and `in_threads` workers, which take turns on a lock within.
+    """
+    with _turn.get(_PROCESS):
+        token = _turn.set(threading.Lock())
+        try:
+            yield
+        finally:
+            _turn.reset(token)
 
 
 @contextmanager
@@ -29,7 +46,7 @@ def exclusive() -> Iterator[None]:
 
     Without a C++ compiler, PyTensor folds constants in Python instead of building a module each.
     """
-    with GLOBAL_STATE, warnings.catch_warnings(), pytensor.config.change_flags(cxx=""):
+    with taking_turns(), warnings.catch_warnings(), pytensor.config.change_flags(cxx=""):
         warnings.simplefilter("ignore")
         yield
 
@@ -86,7 +103,10 @@ def in_threads[T, R](work: Callable[[T], R], items: Sequence[T], elements: float
         yield from map(work, items)
         return
 
+    turn = _turn.get(_PROCESS)
+
     def job(item: T) -> R:
+        _turn.set(turn)
         with inner_work():
             return work(item)
 
@@ -97,14 +117,35 @@ def in_threads[T, R](work: Callable[[T], R], items: Sequence[T], elements: float
         pool.shutdown(cancel_futures=True)
 
 
+def _progress_lines(label: str, total: int) -> Callable[[int], object]:
+    """For a log: a line once the work has taken a while, and at most one for each later quarter."""
+    due, done, quarter = time.monotonic() + _QUIET_SECONDS, 0, -1
+
+    def advance(steps: int) -> None:
+        nonlocal due, done, quarter
+        done += steps
+        if done < total and 4 * done // total > quarter and time.monotonic() > due:
+            due, quarter = time.monotonic() + _SECONDS_BETWEEN_LINES, 4 * done // total
+            print(f"{label} {done / total:.0%}", file=sys.stderr, flush=True)
+
+    return advance
+
+
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[int], object]]:
     """Yield a function that advances a bar, which shows only once the work has taken a while."""
-    if _inner.get():
+    if _inner.get() or os.environ.get("TQDM_DISABLE") or sys.stderr is None:
         yield lambda steps: None
-        return
-    layout = "{desc} {percentage:3.0f}%|{bar:30}| {elapsed}<{remaining}"
-    with tqdm(
-        desc=label, total=total, delay=1.5, leave=False, miniters=0, bar_format=layout
-    ) as bar:
-        yield bar.update
+    elif sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel"):
+        layout = "{desc} {percentage:3.0f}%|{bar:30}| {elapsed}<{remaining}"
+        with tqdm(
+            desc=label,
+            total=total,
+            delay=_QUIET_SECONDS,
+            leave=False,
+            miniters=0,
+            bar_format=layout,
+        ) as bar:
+            yield bar.update
+    else:
+        yield _progress_lines(label, total)
