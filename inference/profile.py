@@ -40,21 +40,23 @@ def _descend(
 ) -> Array | None:
     """The point at which the best density across `inward` has fallen to `floor`."""
     home = np.linalg.lstsq(across, density.start - top)[0]
-    found: dict[float, tuple[float, Array]] = {0.0: (np.inf, np.zeros(len(home)))}
+    found: dict[float, tuple[float, Array]] = {0.0: (floor + 1, np.zeros(len(home)))}
 
     def height(distance: float) -> float:
-        plane = Restricted(density, top + distance * inward, across)
-        warm = found[min(found, key=lambda other: abs(other - distance))][1]
-        starts = np.array([warm, home])
-        summit = climb(plane, starts[np.argmax(plane.value(starts))], 1e-8, steps=60)
-        found[distance] = summit.value, summit.point
-        return max(summit.value - floor, -1e3)
+        """Remembered, since a plane can have several maxima and a second search find another."""
+        if distance not in found:
+            plane = Restricted(density, top + distance * inward, across)
+            warm = found[min(found, key=lambda other: abs(other - distance))][1]
+            summits = [climb(plane, start, 1e-8, steps=60) for start in (warm, home)]
+            best = max(summits, key=lambda summit: summit.value)
+            found[distance] = best.value, best.point
+        return max(found[distance][0] - floor, -1e3)
 
     span = np.linalg.lstsq(np.column_stack([inward, across]), density.start - top)[0][0]
     near = 0.0
     for far in max(span, 0.0) + np.array([0.0, 1, 2, 4, 8, 16, 64]):
         if far > near and height(far) < 0:
-            distance = optimize.brentq(lambda d: height(d) if d else 1.0, near, far, xtol=1e-7)
+            distance = optimize.brentq(height, near, far, xtol=1e-7)
             height(distance)
             return np.asarray(top + distance * inward + across @ found[distance][1])
         near = far

@@ -48,10 +48,15 @@ class Prior:
     _centre: tuple[tuple[str, float], ...]
 
     def __init__(
-        self, name: str, *, centre: Mapping[str, float] | None = None, **arguments: Any
+        self, name: str, *unnamed: Any, centre: Mapping[str, float] | None = None, **arguments: Any
     ) -> None:
         if name not in (names := (*distribution_names(), HORSESHOE)):
             raise ModelError(f"There is no continuous prior {name!r}. {choices(name, names)}")
+        if unnamed:
+            raise ModelError(
+                f"Give the arguments of a {name} prior by name, as PyMC names them: "
+                'for instance tp.Prior("Normal", mu=0, sigma=1).'
+            )
         values = {
             key: tuple(map(float, value))
             if name == "Interpolated"

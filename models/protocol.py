@@ -181,6 +181,9 @@ class Problem(ABC):
         """The MAP density for each width of the slopes' priors, in shared coordinates."""
         raise ModelError("A regularisation path needs a tp.Regression.")
 
+    def slopes(self) -> list[str]:
+        return []
+
     def impossible(self, theta: Array) -> Array:
         """Which θ lie outside the likelihood's own support, whatever the priors allow."""
         return np.asarray(((theta < self.layout.lower) | (theta > self.layout.upper)).any(axis=1))

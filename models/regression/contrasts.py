@@ -18,8 +18,10 @@ if TYPE_CHECKING:
 def contrasts(problem: RegressionProblem, column: str) -> list[Contrast]:
     """Each level of a factor against the first, or a number's derivative by central differences."""
     predictors = problem.recipe.formula.predictors
-    if column not in predictors:
-        raise ModelError(f"{column!r} is not a predictor. {choices(column, predictors)}")
+    if not isinstance(column, str) or column not in predictors:
+        raise ModelError(
+            f"{column!r} is not the name of one predictor. {choices(column, predictors)}"
+        )
     values = problem.data[column]
 
     def rows(replacement: Any) -> Rows:

@@ -223,6 +223,16 @@ class RegressionDensity(Density):
         other._likelihood = likelihood
         return other
 
+    def collapsed(self, point: Array) -> dict[int, float]:
+        """As where the events lie on a line, and no censored time is beyond it."""
+        problem, found = self._problem, {}
+        here, start = self.coordinates.theta(np.array([point, self.start]))
+        for place, auxiliary in problem.auxiliaries.items() if problem.family.unimodal else ():
+            limit = auxiliary.noiseless
+            if limit is not None and (here[place] / start[place]) ** (1 if limit else -1) > 1e8:
+                found[place] = limit
+        return found
+
     def recession(self, point: Array) -> Recession | None:
         problem, straight = self._problem, ~self.curved
         rows, rises = escapes(problem)

@@ -252,6 +252,9 @@ class RegressionProblem(Problem):
     def _density(self, method: Method, prior: JointPrior | None) -> RegressionDensity:
         return RegressionDensity(self, method, prior)
 
+    def slopes(self) -> list[str]:
+        return [parameter.name for parameter in self.parameters if parameter.role == "slope"]
+
     def with_slope_scales(self, scales: Array) -> list[Density]:
         units = slope_scales(self)
         joint = [self.prior.rescaled(units, scale) for scale in scales]

@@ -5,11 +5,17 @@ import secrets
 import shutil
 from pathlib import Path
 
-from triptych.errors import StorageError
+from triptych.errors import ModelError, StorageError
+
+
+def as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ModelError(f"`path` must be the name of a file, not a {type(path).__name__}.")
+    return Path(path)
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes | memoryview) -> None:
-    target = Path(path).resolve()
+    target = as_path(path).resolve()
     draft = target.parent / f".{secrets.token_hex(8)}.tmp"
     try:
         with draft.open("xb") as file:

@@ -70,9 +70,11 @@ def regularisation_path(
         rows.append(limit.draws()[0, 0, shown])
         findings += limit.findings
     warn(findings)
-    return pd.DataFrame(
+    path = pd.DataFrame(
         np.array(rows)[places], pd.Index(values, float, name="scale"), problem.layout.index
     )
+    path.attrs["slopes"] = problem.slopes()
+    return path
 
 
 @numerics()

@@ -149,8 +149,6 @@ def _sampling(fits: Triptych) -> str:
 @numerics()
 def write_report(fits: Triptych, path: str | PathLike[str], title: str | None = None) -> None:
     """The same fit gives the same bytes: the page holds no date."""
-    if not isinstance(path, str | PathLike):
-        raise ModelError(f"`path` must be the name of a file, not a {type(path).__name__}.")
     if not isinstance(title, str | None):
         raise ModelError(f"`title` must be text, not a {type(title).__name__}.")
     problem, table = fits._problem, fits.summary()

@@ -13,7 +13,7 @@ import pymc as pm
 import xarray as xr
 
 from triptych import limits, printing, seeds
-from triptych.errors import Finding, NoEstimateError, warn
+from triptych.errors import Finding, ModelError, NoEstimateError, choices, warn
 from triptych.fits import Fit, learn
 from triptych.inference import prediction
 from triptych.inference.bayes import Sampling
@@ -63,6 +63,8 @@ class Triptych:
     seed: int
 
     def __getitem__(self, method: Method) -> Fit:
+        if method not in METHODS:
+            raise ModelError(f"There is no method {method!r}. {choices(method, METHODS)}")
         if method in self._missing:
             raise NoEstimateError(self._missing[method])
         return self._fits[method]
@@ -250,15 +252,18 @@ class Triptych:
         return self._verdict(self.summary())
 
     def _verdict(self, table: pd.DataFrame) -> str:
+        if not self._problem.count:
+            return "There are no data yet, so ML has no estimate and the others repeat the prior."
         if "bayes" not in self._fits or len(self._fits) < 2:
             return "With a method missing, there is nothing to measure the others' agreement by."
-        estimates = table.xs("estimate", axis=1, level="statistic")
-        gaps = (estimates.max(axis=1) - estimates.min(axis=1)) / table["bayes", "sd"]
-        gaps = gaps[gaps.notna() & (table["bayes", "sd"] > 0)].sort_values(
-            ascending=False, kind="stable"
-        )
-        count = "The three" if len(self._fits) == 3 else "The two"
-        if gaps.empty:
+        estimates = table.xs("estimate", axis=1, level="statistic").dropna(axis=1, how="all")
+        # Where the posterior has no standard deviation, its interval stands for one.
+        sd = table["bayes", "sd"].replace(np.inf, np.nan)
+        sd = sd.fillna((table["bayes", "upper"] - table["bayes", "lower"]) / 3.92)
+        gaps = (estimates.max(axis=1) - estimates.min(axis=1)) / sd
+        gaps = gaps[gaps.notna() & (sd > 0)].sort_values(ascending=False, kind="stable")
+        count = "The three" if estimates.shape[1] == 3 else "The two"
+        if gaps.empty or estimates.shape[1] < 2:
             return "There are no estimates to compare."
         if gaps.iloc[0] < _NOTABLE:
             most = np.ceil(100 * gaps.iloc[0]) / 100
@@ -271,7 +276,9 @@ class Triptych:
             printing.SHORT_NAMES[pick(estimates.loc[name])]
             for pick in (pd.Series.idxmax, pd.Series.idxmin)
         )
-        distance = f"{gap:.1f}" if np.isfinite(gap) else "infinitely many"
+        distance = (
+            f"{gap:.1f}" if gap < 1e3 else "over 1,000" if gap < np.inf else "infinitely many"
+        )
         rest = (
             f" They are over {_NOTABLE} apart on {others:,} more parameter{'s' * (others > 1)}."
             * bool(others)

@@ -18,7 +18,7 @@ import xarray as xr
 
 from triptych.averaging import Average
 from triptych.errors import Finding, ModelError, StorageError, TriptychError
-from triptych.files import write_atomically
+from triptych.files import as_path, write_atomically
 from triptych.fits import Fit
 from triptych.inference.bayes import Sampling
 from triptych.inference.exact import ExactEstimate, ExactPosterior
@@ -233,7 +233,7 @@ def _fits(
 
 
 def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Groups]:
-    name = repr(os.fspath(path))
+    name = repr(str(as_path(path)))
     try:
         with (
             Path(path).open("rb") as file,

@@ -9,21 +9,11 @@ import numpy as np
 import pandas as pd
 
 from triptych.errors import ModelError
-from triptych.models.families import FAMILIES
 from triptych.plots.choosing import chosen_rows
 from triptych.runtime import numerics
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-def _slopes(names: list[str]) -> list[str]:
-    """The intercept and the noise have other units, and would flatten the slopes' paths."""
-    others = ("Intercept", "cutpoints", "group_sd", "group_cor")
-    kept = [name for name in names if name.partition("[")[0] not in others]
-    endings = [[auxiliary.name for auxiliary in f.auxiliaries] for f in FAMILIES.values()]
-    last = max((len(own) for own in endings if own and kept[-len(own) :] == own), default=0)
-    return kept[: len(kept) - last] or names
 
 
 @numerics()
@@ -47,7 +37,9 @@ def plot_path(path: pd.DataFrame, parameters: Sequence[str] | None = None) -> Fi
 
     if not isinstance(path, pd.DataFrame) or path.index.name != "scale" or path.empty:
         raise ModelError("`plot_path` takes the table that tp.regularisation_path returns.")
-    names = _slopes([*map(str, path)]) if parameters is None else parameters
+    # The intercept and the noise have other units, and would flatten the slopes' paths.
+    slopes = [name for name in path if name in path.attrs.get("slopes", ())] or list(path)
+    names = slopes if parameters is None else parameters
     path = path.iloc[:, chosen_rows(path.columns, names)].sort_index()
     finite, limit = path[np.isfinite(path.index)], path[np.isinf(path.index)]
     if finite.empty:
