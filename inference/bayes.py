@@ -12,13 +12,14 @@ from triptych.errors import Finding, ModelError, NoEstimateError, choices, listi
 from triptych.inference import diagnostics, independence
 from triptych.inference.exact import ExactPosterior
 from triptych.inference.modes import Mode, find_modes
-from triptych.inference.newton import covariance_root
+from triptych.inference.moments import heavy_tailed, median_finding
 from triptych.inference.nuts import Frame, run_compound, run_nuts
 from triptych.inference.proposal import Pilot, Proposal, fit_proposal
 from triptych.inference.result import Result
 from triptych.inference.sample import Sample
 from triptych.models.arrays import Array, Random
 from triptych.models.density import Density
+from triptych.models.newton import covariance_root
 from triptych.models.protocol import Problem
 
 SAMPLERS = ("auto", "nuts", "independence")
@@ -48,7 +49,7 @@ class Sampling:
 
 def posterior(problem: Problem, sampling: Sampling, rng: Random) -> Result:
     if problem.closed_form is not None and sampling.sampler == "auto":
-        return ExactPosterior(problem)
+        return ExactPosterior(problem, rng)
     values = sampling.length(False) * sampling.chains * problem.layout.size
     limits.at_most(values, limits.STORED_VALUES, "Draws times parameters", "Ask for fewer draws.")
     density = problem.density("bayes")
@@ -59,7 +60,7 @@ def posterior(problem: Problem, sampling: Sampling, rng: Random) -> Result:
             "The independence sampler could miss a mode or a funnel of this model without any "
             'check noticing. Use sampler="auto" or "nuts".'
         )
-    modes = _weighty_modes(density) if density.has_mode else []
+    modes = weighty_modes(density) if density.has_mode else []
     sample, findings = None, []
     if len(modes) > 1:
         message = (
@@ -82,6 +83,7 @@ def posterior(problem: Problem, sampling: Sampling, rng: Random) -> Result:
             layout.names[places], sample.checks[:, places], sample.recorded["diverging"]
         ),
         *diagnostics.width_findings(wide, lambda: listing(layout.names[layout.shown][wide])),
+        *[median_finding(listing(layout.names[sample.medians]))] * bool(sample.medians.any()),
         *problem.review(sample.flat.mean(axis=0)),
     )
     return sample
@@ -94,7 +96,7 @@ def frame_at(density: Density, mode: Mode, widest: float = 30) -> Frame:
     return mode.summit.point, covariance_root(hessian, density.units, widest)
 
 
-def _weighty_modes(density: Density) -> list[Mode]:
+def weighty_modes(density: Density) -> list[Mode]:
     """The modes that hold more than a ten-thousandth of the heaviest one's mass, by Laplace."""
     modes = [m for m in find_modes(density, tolerance=1e-4) if np.isfinite(m.summit.hessian).all()]
     if modes and density.may_be_improper:
@@ -117,7 +119,9 @@ def _weighty_modes(density: Density) -> list[Mode]:
 
 def _diagnosed(problem: Problem, sampler: str, theta: Array, recorded: dict[str, Array]) -> Sample:
     checks = diagnostics.convergence(theta, diagnostics.checked(problem.layout, theta))
-    return Sample(problem, theta, sampler, recorded, checks)
+    medians = problem.layout.shown & ~np.isfinite(problem.layout.upper - problem.layout.lower)
+    medians[medians] = heavy_tailed(theta[:, :, medians].reshape(theta[:, :, 0].size, -1).T)
+    return Sample(problem, theta, sampler, recorded, checks, medians)
 
 
 def _by_independence(

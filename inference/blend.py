@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from copy import copy
 
 import numpy as np
-from scipy import special
 
 from triptych.errors import Finding
 from triptych.inference.forecast import Forecast, tails
@@ -24,7 +23,6 @@ class Blend(Forecast):
         usable = np.logical_and.reduce([f.rows.usable for f in forecasts])
         self._places = [np.flatnonzero(usable[f.rows.usable]) for f in forecasts]
         self.rows.usable, self.rows.binary = usable, all(f.rows.binary for f in forecasts)
-        self.rows.findings = tuple(finding for f in forecasts for finding in f.rows.findings)
         self.rows.block = min(f.rows.block for f in forecasts) * 8
 
     def _each(self, ask: Callable[[Forecast, Array], Array], which: Array) -> list[Array]:
@@ -76,10 +74,6 @@ class Blend(Forecast):
 
         return mixture_quantile(cdf, q, np.rint(guess) if discrete else guess, discrete)[0]
 
-    def log_density(self, which: Array) -> Array:
-        each = self._each(lambda f, own: f.log_density(own), which)
-        return np.asarray(special.logsumexp(each, axis=0, b=self._weights[:, None]))
-
     def sample(self, draws: int, rng: Random) -> list[Array]:
         """Each draw takes one model for all its rows."""
         models, parts = rng.choice(len(self._weights), draws, p=self._weights), []
@@ -97,4 +91,8 @@ class Blend(Forecast):
     def undetermined(self) -> tuple[Array, tuple[Finding, ...]]:
         everyone = np.arange(self.rows.usable.sum())
         flags = np.any(self._each(lambda f, own: f.undetermined[0][own], everyone), axis=0)
-        return flags, tuple(finding for f in self._forecasts for finding in f.undetermined[1])
+        return flags, ()
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(finding for forecast in self._forecasts for finding in forecast.findings)

@@ -6,10 +6,10 @@ import numpy as np
 
 from triptych.errors import Finding, NoEstimateError, listing
 from triptych.inference.modes import Mode, Search, at_kink, find_modes
-from triptych.inference.newton import covariance_root
 from triptych.inference.point import PointEstimate
 from triptych.models.arrays import Array
 from triptych.models.density import Density, Method
+from triptych.models.newton import covariance_root
 from triptych.models.protocol import Problem
 
 _FAR = 1e6  # a margin at which every link has reached its limit

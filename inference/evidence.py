@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,9 +10,9 @@ from arviz_stats.base import array_stats
 from scipy import special
 
 from triptych.errors import Finding, ModelError, choices, listing
-from triptych.inference.bayes import frame_at
+from triptych.inference.bayes import frame_at, weighty_modes
 from triptych.inference.modes import find_modes
-from triptych.inference.proposal import Pilot, Proposal, Weights
+from triptych.inference.proposal import Pilot, Proposal, Weights, fit_proposal
 from triptych.inference.result import Result
 from triptych.models.arrays import Array, Random
 from triptych.models.density import Density
@@ -114,6 +115,24 @@ def _laplace(problem: Problem, rng: Random) -> _Found:
     rivals = any(other.summit.value > mode.summit.value - 7 for other in others)
     doubt = 'The posterior is far from one normal hill. Use method="bridge".'
     return float(estimate), abs(estimate - check) + noise, None if enough and not rivals else doubt
+
+
+def log_integral(problem: Problem, sampled: Callable[[], Result], rng: Random) -> float:
+    """log ∫ p(D | θ) p(θ) dθ, with the priors as they are declared; NaN if it cannot be found.
+
+    By importance sampling around a single mode, and otherwise by a bridge to the `sampled` draws.
+    """
+    density = problem.density("bayes")
+    if not density.smooth:
+        return np.nan
+    if density.has_mode and len(modes := weighty_modes(density)) == 1:
+        proposal, _ = fit_proposal(density, *frame_at(density, modes[0]), rng)
+        pilot = Pilot.run(density, proposal, 2000, rng)
+        estimate, error, _ = _importance(pilot.log_weights)
+        if error < 0.05 and not pilot.heavy_tailed:
+            return estimate
+    estimate, _, doubt = _bridge(sampled(), rng)
+    return np.nan if doubt else estimate
 
 
 def _from_prior(problem: Problem, rng: Random) -> _Found:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import deepcopy
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +12,7 @@ from triptych.errors import Finding, listing
 from triptych.inference.diagnostics import WIDE, width_findings
 from triptych.inference.forecast import Forecast, Mixture, tails
 from triptych.inference.result import Estimate, Result
-from triptych.models.arrays import Array
+from triptych.models.arrays import Array, Random
 from triptych.models.density import Method
 from triptych.models.protocol import ClosedForm, Problem, Rows
 
@@ -104,8 +105,8 @@ class ExactPosterior(Result):
     method: Method = "bayes"
     sampler = "exact"
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, rng: Random) -> None:
+        self.problem, self._rng = problem, rng
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:  # type: ignore[override]
@@ -155,6 +156,6 @@ class ExactPosterior(Result):
         limits.at_most(values, limits.STORED_VALUES, "Draws times parameters", "Use `posterior`.")
         return (
             _closed(self.problem)
-            .draw(_CHAINS * _DRAWS, np.random.default_rng(0))
+            .draw(_CHAINS * _DRAWS, deepcopy(self._rng))
             .reshape(_CHAINS, _DRAWS, -1)
         )

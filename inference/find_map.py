@@ -8,9 +8,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.op import Op
 
-from triptych.inference.newton import covariance_root
 from triptych.models.arrays import Array
 from triptych.models.density import Density
+from triptych.models.newton import covariance_root
 from triptych.models.prior_laws import UNCOMPILED
 from triptych.runtime import exclusive
 

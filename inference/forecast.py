@@ -11,6 +11,7 @@ from scipy import special
 from scipy.stats import qmc
 
 from triptych.errors import Finding
+from triptych.inference.moments import centres, heavy_tailed, median_finding, strays_from_median
 from triptych.inference.quantiles import mixture_quantile, sorted_quantiles
 from triptych.models.arrays import Array, Random
 from triptych.models.protocol import Rows
@@ -64,8 +65,9 @@ class Forecast(ABC):
     def quantile(self, q: float, which: Array, k: int) -> Array:
         """Of a new outcome."""
 
-    @abstractmethod
-    def log_density(self, which: Array) -> Array: ...
+    def log_density(self, which: Array) -> Array:
+        """Columns of the log predictive density and the share of draws that carry it."""
+        raise NotImplementedError
 
     @abstractmethod
     def sample(self, draws: int, rng: Random) -> list[Array]: ...
@@ -79,12 +81,38 @@ class Forecast(ABC):
         """Which usable rows the fit cannot speak for, and why."""
         return np.zeros(self.rows.usable.sum(), dtype=bool), ()
 
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """On the rows, and on what has been asked of them so far."""
+        return (*self.rows.findings, *self.undetermined[1])
+
 
 class Mixture(Forecast):
     """∫ p(y | x, θ) p(θ | D) dθ, as the average over draws of θ."""
 
     def __init__(self, rows: Rows, draws: Array) -> None:
         self.rows, self.width, self._draws = rows, len(draws), draws
+        self._medians: list[Finding] = []
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return (*super().findings, *self._medians[:1])
+
+    def _heavy(self, values: Array, k: int, what: str) -> Array:
+        """Which rows of draws of a mean, or of a change in it, are given by their median."""
+        heavy = np.zeros(len(values), dtype=bool)
+        if values.shape[1] > 1:
+            [[low, high]] = self.rows.mean(np.array([[-np.inf, np.inf]]), np.arange(1), k)
+            if not (self.rows.posterior_mean_exists or self.rows.unseen):
+                heavy = strays_from_median(values)
+            elif high == np.inf:
+                heavy = heavy_tailed(values, low == 0, self.rows.unseen > 0)
+        if heavy.any():
+            self._medians.append(median_finding(what))
+        return heavy
+
+    def _centres(self, means: Array, k: int) -> Array:
+        return centres(means, self._heavy(means, k, "some rows' `mean`"))
 
     def _completed(self, theta: Array) -> Array:
         if not self.rows.unseen:
@@ -103,11 +131,11 @@ class Mixture(Forecast):
         return self.rows.mean(self.rows.score(self.theta, which, k), which, k)
 
     def mean(self, which: Array, k: int) -> Array:
-        return np.asarray(Mixture.mean_draws(self, which, k).mean(axis=1))
+        return self._centres(Mixture.mean_draws(self, which, k), k)
 
     def centre(self, which: Array, k: int, level: float) -> Array:
         means = np.sort(self.mean_draws(which, k), axis=1)
-        return np.column_stack([means.mean(axis=1), *sorted_quantiles(means, tails(level))])
+        return np.column_stack([self._centres(means, k), *sorted_quantiles(means, tails(level))])
 
     def cdf(self, x: Array, which: Array, k: int) -> Array:
         if self.rows.quantile(0.5, self.theta[:1], which[:1], k) is None:
@@ -148,7 +176,9 @@ class Mixture(Forecast):
     def log_density(self, which: Array) -> Array:
         each = self.rows.log_density(self.theta, which)
         top = np.nan_to_num(each.max(axis=1), posinf=0, neginf=0)
-        return np.asarray(top + np.log(np.exp(each - top[:, None]).mean(axis=1)))
+        weights = np.exp(each - top[:, None])
+        mean, squares = weights.mean(axis=1), np.einsum("ij,ij->i", weights, weights)
+        return np.column_stack([top + np.log(mean), mean**2 * len(self.theta) / squares])
 
     def sample(self, draws: int, rng: Random) -> list[Array]:
         chosen = np.resize(rng.permutation(len(self._draws)), draws)
@@ -159,7 +189,9 @@ class Mixture(Forecast):
         enough = max(1000, 40_000_000 // (len(self.rows.usable) * len(self.rows.names)))
         values = quantity(self.theta[:enough])
         ends = np.quantile(values, tails(level), axis=1)
-        return np.column_stack([values.mean(axis=1), values.std(axis=1, ddof=1), *ends])
+        heavy = self._heavy(values, 0, "an effect")
+        sd = np.where(heavy, np.nan, values.std(axis=1, ddof=1))
+        return np.column_stack([centres(values, heavy), sd, *ends])
 
 
 class PlugIn(Mixture):
@@ -175,6 +207,9 @@ class PlugIn(Mixture):
         self._diverges = diverges
         self._spokes = theta + self._STEP * np.vstack([0 * theta, root.T, -root.T])
         self.width += len(self._spokes)
+
+    def _centres(self, means: Array, k: int) -> Array:
+        return np.asarray(means.mean(axis=1))
 
     def _typical(self, theta: Array) -> Array:
         """θ with an unseen group's effects at zero."""

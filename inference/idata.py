@@ -1,5 +1,6 @@
 """Results as ArviZ's labelled arrays."""
 
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -57,17 +58,15 @@ def inference_data(result: Result) -> xr.DataTree:
     observed, rows = problem.observed()
     if observed:
         groups["observed_data"] = xr.Dataset(observed)
-    if (
-        isinstance(result, Sample)
-        and rows is not None
-        and rows.usable.sum() * len(result.flat) <= _MOST_POINTWISE
-    ):
-        pointwise = Mixture(rows, result.flat).by_block(
-            lambda which: rows.log_density(result.flat, which)
-        )
-        pointwise *= 1 if rows.weights is None else rows.weights[:, None]
-        name, (dims, _) = next(iter(observed.items()))
-        values = pointwise.T.reshape(*draws.shape[:2], -1)
-        variables = {name if len(observed) == 1 else "rows": (("chain", "draw", dims[0]), values)}
-        groups["log_likelihood"] = xr.Dataset(variables, groups["sample_stats"].coords)
+    if isinstance(result, Sample) and rows is not None:
+        weights = np.ones(rows.usable.sum()) if rows.weights is None else rows.weights
+        if weights.sum() * len(result.flat) <= _MOST_POINTWISE and not (weights % 1).any():
+            # A frequency counts as equal rows, each of which ArviZ must leave out on its own.
+            repeats = np.repeat(np.arange(len(weights)), weights.astype(int))
+            pointwise = Mixture(rows, result.flat).by_block(partial(rows.log_density, result.flat))
+            name, (dims, _) = next(iter(observed.items()))
+            values = ("chain", "draw", dims[0]), pointwise[repeats].T.reshape(*draws.shape[:2], -1)
+            variables = {name if len(observed) == 1 else "rows": values}
+            groups["log_likelihood"] = xr.Dataset(variables, groups["sample_stats"].coords)
+            groups["observed_data"] = groups["observed_data"].isel({dims[0]: repeats})
     return xr.DataTree.from_dict(groups)

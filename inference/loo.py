@@ -1,6 +1,8 @@
 """Leave-one-out predictive densities, and the stacking weights that they give."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,12 @@ from scipy import special
 from triptych.errors import Finding, TriptychError
 from triptych.inference.bayes import Sampling, posterior
 from triptych.inference.forecast import Mixture
-from triptych.inference.prediction import log_predictive
 from triptych.inference.result import Result
+from triptych.inference.scores import MOST_REFITS, evidence_ratios, log_predictive
 from triptych.models.arrays import Array, Random
-from triptych.runtime import exclusive, inner_work, progress
+from triptych.models.protocol import Problem
+from triptych.runtime import exclusive, inner_work
 
-MOST_REFITS = 50
 _ALWAYS_SMOOTHED = 5000  # rows
 
 
@@ -52,18 +54,24 @@ def _smoothed(log_densities: Array, always: bool) -> Array:
     return found
 
 
-def _refit(result: Result, row: int, sampling: Sampling, rng: Random) -> float:
-    problem, data = result.problem, result.problem.data
+def _without_row(problem: Problem, row: int) -> Problem:
+    data = problem.data
     assert data is not None
     rest = data.iloc[np.arange(len(data)) != row]
     if (name := problem.weights_column) is not None:
         rest = data.assign(**{name: np.maximum(data[name] - (np.arange(len(data)) == row), 0)})
-    with inner_work():
-        smaller = problem.model.bind(rest, problem.state())
-        forecast = posterior(smaller, sampling, rng).forecast(
-            smaller.rows(data.iloc[[row]], scored=True)
-        )
-        return float(log_predictive(forecast)[0])
+    return problem.model.bind(rest, problem.state())
+
+
+def _refitted(problem: Problem, row: int, sampling: Sampling, rng: Random) -> float:
+    """For a model with no evidence to be had: the row's density over a refit's draws."""
+    assert problem.data is not None
+    with suppress(TriptychError), inner_work():
+        smaller = _without_row(problem, row)
+        rows = smaller.rows(problem.data.iloc[[row]], scored=True)
+        [value], doubts = log_predictive(posterior(smaller, sampling, rng), rows, sampling, rng)
+        return np.nan if doubts else float(value)
+    return np.nan
 
 
 def leave_one_out(result: Result, data: Any, sampling: Sampling, rng: Random) -> LeaveOneOut:
@@ -75,7 +83,7 @@ def leave_one_out(result: Result, data: Any, sampling: Sampling, rng: Random) ->
         forecasts = (
             Mixture(closed.predictive(rows, flag), np.zeros((1, 0))) for flag in (True, False)
         )
-        left_out, left_in = (log_predictive(forecast)[rows.usable] for forecast in forecasts)
+        left_out, left_in = (own.by_block(own.log_density)[:, 0] for own in forecasts)
         return LeaveOneOut(np.where(weights > 0, left_out, 0), left_in, weights)
     forecast = result.forecast(rows)
     assert isinstance(forecast, Mixture)
@@ -85,16 +93,13 @@ def leave_one_out(result: Result, data: Any, sampling: Sampling, rng: Random) ->
     ).T
     k = np.nan_to_num(k, nan=np.inf)
     doubtful = np.flatnonzero(k > min(0.7, 1 - 1 / np.log10(forecast.width)))
-    worst, refits = doubtful[np.argsort(-k[doubtful])][:MOST_REFITS], 0
-    with progress("Refitting", len(worst)) as advance:
-        for row, stream in zip(worst, rng.spawn(len(worst)), strict=True):
-            try:
-                exact = _refit(result, int(row), sampling, stream)
-            except TriptychError:  # without this row there is no model; the finding below says so
-                exact = np.nan
-            if not np.isnan(exact):
-                left_out[row], refits = exact, refits + 1
-            advance(1)
+    worst = doubtful[np.argsort(-k[doubtful])][:MOST_REFITS]
+    smaller = [partial(_without_row, problem, row) for row in worst]
+    exact = -evidence_ratios(result, smaller, sampling, rng)
+    for i in np.flatnonzero(np.isnan(exact)):
+        exact[i] = _refitted(problem, worst[i], sampling, rng)
+    left_out[worst] = np.where(np.isnan(exact), left_out[worst], exact)
+    refits = int(np.count_nonzero(~np.isnan(exact)))
     message = (
         f"{len(doubtful) - refits:,} rows are too influential for PSIS and could not be refitted "
         f"(at most {MOST_REFITS} are), so `elpd_loo` is optimistic. Use tp.cross_validate."

@@ -6,9 +6,9 @@ from triptych.errors import Finding, listing
 from triptych.inference.estimate import estimate
 from triptych.inference.exact import ExactEstimate
 from triptych.inference.find_map import find_map
-from triptych.inference.newton import climb
 from triptych.inference.result import Estimate
 from triptych.models.arrays import Array
+from triptych.models.newton import climb
 from triptych.models.protocol import Problem
 from triptych.runtime import progress
 

@@ -9,9 +9,9 @@ import numpy as np
 from scipy import linalg
 
 from triptych.errors import NoEstimateError
-from triptych.inference.newton import Summit, climb
 from triptych.models.arrays import Array
 from triptych.models.density import Density
+from triptych.models.newton import Summit, climb
 
 type Search = Callable[[Density, Array], Array]
 

@@ -56,7 +56,9 @@ class PointEstimate(Estimate):
         if edge and np.isfinite(self.log_likelihood):
             if level not in self._profiles:
                 density = self.problem.density(self.method)
-                self._profiles[level] = profile_ends(density, {j: top[j] for j in edge}, level)
+                self._profiles[level] = profile_ends(
+                    density, layout, {j: top[j] for j in edge}, level
+                )
             ends[:, edge] = layout.lower[edge], layout.upper[edge]
             for j, end in self._profiles[level].items():
                 ends[0 if top[j] else 1, j] = end

@@ -18,10 +18,6 @@ from triptych.runtime import in_threads, slices
 _COLUMNS = ["mean", "mean_lower", "mean_upper", "lower", "upper"]
 
 
-def findings(forecast: Forecast) -> tuple[Finding, ...]:
-    return (*forecast.rows.findings, *forecast.undetermined[1])
-
-
 def spread_out(forecast: Forecast, work: Any, shape: tuple[int, ...] = ()) -> Array:
     """`work()`, which gives a result for each usable row, with NaN for the other rows."""
     usable = forecast.rows.usable
@@ -74,10 +70,6 @@ def predict(forecast: Forecast, level: float) -> pd.DataFrame:
     return _joined([pd.DataFrame(t, rows.index, _COLUMNS) for t in tables], rows.names)
 
 
-def log_predictive(forecast: Forecast) -> Array:
-    return spread_out(forecast, lambda: forecast.by_block(forecast.log_density))
-
-
 def simulate(forecast: Forecast, draws: int, rng: Random) -> pd.DataFrame:
     rows = forecast.rows
     limits.at_most(
@@ -93,20 +85,21 @@ def simulate(forecast: Forecast, draws: int, rng: Random) -> pd.DataFrame:
     return _joined([pd.DataFrame(t, rows.index, columns, t.dtype) for t in tables], rows.names)
 
 
-def effects(result: Result, column: str, level: float) -> pd.DataFrame:
+def effects(result: Result, column: str, level: float) -> tuple[pd.DataFrame, list[Finding]]:
     """Each contrast's change in the mean, averaged over the fitted rows."""
-    tables = {}
+    tables, findings = {}, []
     for contrast in result.problem.contrasts(column):
         high, low, forecast = contrast.high, contrast.low, result.forecast(contrast.high)
         weights = np.ones(len(high.usable)) if high.weights is None else high.weights
         quantity = _average_change(high, low, weights / weights.sum() / contrast.step)
         values = forecast.summarise(quantity, level)
+        findings += [f for f in forecast.findings if f.code == "undefined_moment"]
         if any(result.forecast(rows).undetermined[0].any() for rows in (high, low)):
             values[:] = np.nan
         index = pd.Index(high.names, name="outcome")
         tables[contrast.label] = pd.DataFrame(values, index, ["estimate", "sd", "lower", "upper"])
     table = pd.concat(tables, names=["effect"])
-    return table if len(index) > 1 else table.droplevel("outcome")
+    return table if len(index) > 1 else table.droplevel("outcome"), findings
 
 
 def _average_change(high: Rows, low: Rows, weights: Array) -> Callable[[Array], Array]:

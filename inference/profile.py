@@ -1,17 +1,125 @@
-"""Profile intervals, for estimates on a boundary, where a standard error says nothing."""
+"""The profile of one parameter: at each of its values, the density's best over all the others.
+
+A reported parameter may be any smooth function g of the coordinates, so it is held near a value t
+by a penalty, κ (g − t)² / 2. Wherever that search lands is an exact point of the profile.
+"""
 
 import numpy as np
-from scipy import linalg, optimize, special
+from scipy import interpolate, optimize, special
 
-from triptych.inference.modes import at_kink, find_modes
-from triptych.inference.newton import Restricted, climb
+from triptych.inference.modes import find_modes
 from triptych.models.arrays import Array
 from triptych.models.density import Density
+from triptych.models.layout import Layout
+from triptych.models.newton import Summit, climb
+from triptych.models.ranges import Ranges
 
 _BUDGET = 5e7  # nanoseconds for one curvature, summed over the parameters profiled
+_NODES = 15
 
 
-def profile_ends(density: Density, rising: dict[int, bool], level: float) -> dict[int, float]:
+class _Held(Density):
+    """A density less the penalty, with g on the scale on which the parameter is unbounded."""
+
+    def __init__(self, density: Density, ranges: Ranges, place: int, top: Summit) -> None:
+        self._density, self._ranges, self._place = density, ranges, place
+        self.start, self.units, self.curved = density.start, density.units, density.curved
+        self.cost, self.kinks = density.cost, density.kinks
+        self.target, slope = self._with_slope(self.start)
+        along = slope * self.units**2 / (slope**2 @ self.units**2)  # a step that raises g by one
+        self.unit = float(np.linalg.norm(slope * self.units))
+        self.stiffness = 30 * max(abs(along @ top.hessian @ along), along**2 @ self.units**-2)
+
+    def g(self, points: Array) -> Array:
+        return self._ranges.straighten(self._density.reported(points)[:, [self._place]])[:, 0]
+
+    def _with_slope(self, point: Array) -> tuple[float, Array]:
+        steps = 1e-5 * np.diag(self.units)
+        values = self.g(np.vstack([point, point + steps, point - steps]))
+        return values[0], np.subtract(*np.split(values[1:], 2)) / (2e-5 * self.units)
+
+    def value(self, points: Array) -> Array:
+        penalty = self.stiffness * (self.g(points) - self.target) ** 2 / 2
+        return np.nan_to_num(self._density.value(points) - penalty, nan=-np.inf)
+
+    def gradient(self, points: Array) -> tuple[Array, Array]:
+        values, gradients, _ = zip(*map(self.curvature, points), strict=True)
+        return np.array(values), np.array(gradients)
+
+    def curvature(self, point: Array) -> tuple[float, Array, Array]:
+        """The penalty's share is Gauss and Newton's, which leaves out g's own curvature."""
+        (value, gradient, hessian), (g, slope) = (
+            self._density.curvature(point),
+            self._with_slope(point),
+        )
+        force = self.stiffness * (g - self.target)
+        hessian = hessian + self.stiffness * np.outer(slope, slope)
+        return value - force * (g - self.target) / 2, gradient - force * slope, hessian
+
+    def parameters(self, points: Array) -> Array:
+        return self._density.parameters(points)
+
+
+class Profile:
+    """Of the parameter at `place` in θ, below the density's maximum `top`."""
+
+    def __init__(self, density: Density, layout: Layout, place: int, top: Summit) -> None:
+        self._density, self._place, self._top = density, place, top
+        self._ranges = Ranges(layout.lower[[place]], layout.upper[[place]])
+        self._held = _Held(density, self._ranges, place, top)
+        self._home = self._held.target
+        self._found: dict[float, tuple[Array, float]] = {}
+
+    def _at(self, target: float, tolerance: float) -> tuple[Array, float]:
+        """The best point near a target, and its height less the maximum.
+
+        It is remembered, since a second search might find another local maximum.
+        """
+        if target not in self._found:
+            held, nearest = self._held, sorted(self._found, key=lambda other: abs(other - target))
+            starts = np.array(
+                [held.start, self._top.point, *(self._found[t][0] for t in nearest[:1])]
+            )
+            held.target = target
+            point = climb(held, starts[held.value(starts).argmax()], tolerance, steps=30).point
+            self._found[target] = point, self._density.value(point[None])[0] - self._top.value
+        return self._found[target]
+
+    def inner_end(self, upward: bool, level: float) -> float | None:
+        """For an estimate on the upper or the lower boundary; None if the profile never falls."""
+
+        def margin(target: float) -> float:
+            return float(max(self._at(target, 1e-6)[1] + special.chdtri(1, 1 - level) / 2, -1e3))
+
+        if not np.isfinite(self._held.stiffness):
+            return None
+        inside, near, unit = margin(self._home) > 0, self._home, self._held.unit
+        for far in near + np.array([1, 3, 7, 15, 63, 255]) * (-unit if upward == inside else unit):
+            if (margin(far) > 0) != inside:
+                point, _ = self._at(optimize.brentq(margin, near, far, xtol=1e-7 * unit), 1e-6)
+                return float(self._density.reported(point[None])[0, self._place])
+            near = far
+        return None
+
+    def log_ratio(self, grid: Array) -> Array | None:
+        """The profile less its maximum, if the parameter can be moved over the grid."""
+        if not np.isfinite(self._held.stiffness):
+            return None
+        [estimate] = self._density.reported(self._top.point[None])[:, self._place]
+        wanted = np.append(np.linspace(grid[0], grid[-1], _NODES), grid[[3, -4]])
+        targets = self._ranges.straighten(wanted[np.argsort(np.abs(wanted - estimate)), None])
+        points, heights = zip(*(self._at(target, 1e-4) for target in targets[:, 0]), strict=True)
+        x, first = np.unique(self._density.reported(np.array(points))[:, self._place], True)
+        # The signed root of the deviance is nearly straight, so few nodes carry it.
+        roots = np.sign(x - estimate) * np.sqrt(-2 * np.minimum(np.array(heights)[first], 0))
+        if (keep := np.isfinite(x + roots)).sum() < 4:
+            return None
+        return np.asarray(-(interpolate.PchipInterpolator(x[keep], roots[keep])(grid) ** 2) / 2)
+
+
+def profile_ends(
+    density: Density, layout: Layout, rising: dict[int, bool], level: float
+) -> dict[int, float]:
     """The inner end of the interval of each parameter, by its place in θ.
 
     `rising` says whether its estimate is at the upper boundary. A parameter is missing from the
@@ -19,45 +127,6 @@ def profile_ends(density: Density, rising: dict[int, bool], level: float) -> dic
     """
     if density.cost * max(density.size, 1) * len(rising) > _BUDGET:
         return {}
-    summit = find_modes(density)[0].summit
-    floor = summit.value - special.chdtri(1, 1 - level) / 2
-    axes = np.diag(density.units)[:, ~at_kink(density, summit.point)]
-    nearby = density.reported(density.start + 1e-4 * np.vstack([axes.T, -axes.T]))
-    slopes = np.subtract(*np.split(nearby, 2))
-    ends = {}
-    for place, upward in rising.items():
-        if norm := np.linalg.norm(slopes[:, place]):
-            normal = slopes[:, place] / norm * (1 if upward else -1)
-            across = axes @ linalg.null_space(normal[None])
-            end = _descend(density, summit.point, -axes @ normal, across, floor)
-            if end is not None:
-                ends[place] = float(density.reported(end[None])[0, place])
-    return ends
-
-
-def _descend(
-    density: Density, top: Array, inward: Array, across: Array, floor: float
-) -> Array | None:
-    """The point at which the best density across `inward` has fallen to `floor`."""
-    home = np.linalg.lstsq(across, density.start - top)[0]
-    found: dict[float, tuple[float, Array]] = {0.0: (floor + 1, np.zeros(len(home)))}
-
-    def height(distance: float) -> float:
-        """Remembered, since a plane can have several maxima and a second search find another."""
-        if distance not in found:
-            plane = Restricted(density, top + distance * inward, across)
-            warm = found[min(found, key=lambda other: abs(other - distance))][1]
-            summits = [climb(plane, start, 1e-8, steps=60) for start in (warm, home)]
-            best = max(summits, key=lambda summit: summit.value)
-            found[distance] = best.value, best.point
-        return max(found[distance][0] - floor, -1e3)
-
-    span = np.linalg.lstsq(np.column_stack([inward, across]), density.start - top)[0][0]
-    near = 0.0
-    for far in max(span, 0.0) + np.array([0.0, 1, 2, 4, 8, 16, 64]):
-        if far > near and height(far) < 0:
-            distance = optimize.brentq(height, near, far, xtol=1e-7)
-            height(distance)
-            return np.asarray(top + distance * inward + across @ found[distance][1])
-        near = far
-    return None
+    top = find_modes(density)[0].summit
+    ends = {j: Profile(density, layout, j, top).inner_end(up, level) for j, up in rising.items()}
+    return {j: end for j, end in ends.items() if end is not None}

@@ -11,6 +11,7 @@ from arviz_stats.base import array_stats
 from triptych.errors import Finding
 from triptych.inference.diagnostics import CHECKS
 from triptych.inference.forecast import Forecast, Mixture
+from triptych.inference.moments import centres
 from triptych.inference.result import Result
 from triptych.models.arrays import Array
 from triptych.models.density import Method
@@ -25,6 +26,8 @@ class Sample(Result):
     sampler: str
     recorded: dict[str, Array]
     checks: Array
+    medians: Array
+    """Which parameters are summarised by their median, being too heavy-tailed to average."""
     findings: tuple[Finding, ...] = ()
     method: Method = "bayes"
 
@@ -37,9 +40,10 @@ class Sample(Result):
         chosen = np.flatnonzero(layout.shown) if places is None else places
         values, fixed = np.ascontiguousarray(self.flat[:, chosen].T), layout.fixed[chosen]
         lower, upper = array_stats.eti(np.sort(values), level).T
+        heavy = self.medians[chosen]
         columns = {
-            "estimate": np.where(fixed, values[:, 0], values.mean(axis=1)),
-            "sd": np.where(fixed, 0, values.std(axis=1, ddof=1)),
+            "estimate": np.where(fixed, values[:, 0], centres(values, heavy)),
+            "sd": np.where(fixed, 0, np.where(heavy, np.nan, values.std(axis=1, ddof=1))),
             "lower": lower,
             "upper": upper,
         }
@@ -47,6 +51,7 @@ class Sample(Result):
             return columns
         widths = np.where(fixed, np.nan, self.problem.prior_width(level)[chosen])
         checks = dict(zip(CHECKS, self.checks[:, chosen], strict=True))
+        checks["mcse"] = np.where(heavy, np.nan, checks["mcse"])
         return columns | checks | {"contraction": 1 - (upper - lower) / widths}
 
     def forecast(self, rows: Rows) -> Forecast:
@@ -56,4 +61,4 @@ class Sample(Result):
         return self.chains
 
     def stored(self) -> dict[str, Any]:
-        return {"sampler": self.sampler, "checks": self.checks}
+        return {"sampler": self.sampler, "checks": self.checks, "medians": self.medians}

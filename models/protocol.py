@@ -19,6 +19,7 @@ import pymc as pm
 from triptych.errors import Finding, ModelError
 from triptych.models.arrays import Array, Random
 from triptych.models.density import Density, Method
+from triptych.models.digests import digest
 from triptych.models.laws import Law
 from triptych.models.layout import Layout
 from triptych.models.tables import Table, stack
@@ -151,17 +152,27 @@ class Problem(ABC):
     def extend(self, batch: Any) -> Problem:
         """The same problem with more rows; itself if `batch` has none."""
 
-    def regrown(self, table: Table) -> Problem:
+    def regrown(self, table: Table, state: Mapping[str, Any]) -> Problem:
         """`extend` for a problem that keeps its rows, once the batch is clean."""
         assert self.data is not None
         if table.frame.empty and not table.findings:
             return self
-        grown = self.model.bind(stack(self.data, table.frame), self.state())
+        grown = self.model.bind(stack(self.data, table.frame), state)
         earlier = [finding for finding in self.findings if finding.code == "rows_dropped"]
         grown.findings = (*earlier, *table.findings, *grown.findings)
         start = len(self.data) + len(self.dropped)
         grown.dropped = (*self.dropped, *(start + place for place in table.dropped))
         return grown
+
+    def batch(self, frame: pd.DataFrame) -> Table:
+        """More rows, cleaned as the fitted ones were."""
+        return self.model.clean(frame)
+
+    @cached_property
+    def digest(self) -> int:
+        """Of the model and its data, so that separate fits draw separate random numbers."""
+        table = self.shareable() if self.data is None else self.data
+        return digest(self.model.arguments() | {"kind": type(self.model).__name__}, table)
 
     def shareable(self) -> pd.DataFrame:
         """The least of `data` that rebuilds the problem, for a saved file."""
@@ -225,12 +236,16 @@ class Rows(ABC):
     discrete: tuple[bool, ...]
     classes: bool = False
     binary: bool = False
+    posterior_mean_exists: bool = True
+    """False where the mean grows too fast with a parameter to have a finite average."""
     exact_quantiles: bool = True
     """False where `quantile` is only a first guess, to be refined with `cdf`."""
     findings: tuple[Finding, ...] = ()
     observed: Array | None = None
     """For scored rows, a row of outcomes for each name; NaN where censored."""
     weights: Array | None = None
+    table: Any = None
+    """The rows as they were given, if they could be added to the problem's own."""
     unseen: int = 0
     """How many standard normal draws `complete` needs, for groups that the fit has not met."""
     block: int = 2**17

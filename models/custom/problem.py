@@ -22,6 +22,7 @@ from triptych.models.custom.observables import Observables, observed_values, ref
 from triptych.models.custom.rows import CustomRows
 from triptych.models.declared import Flattened, batched
 from triptych.models.density import Density, Method
+from triptych.models.digests import digest
 from triptych.models.layout import Layout, variable_name
 from triptych.models.priors import DescribedPriors
 from triptych.models.protocol import Outcome, Problem, Rows, interval_width
@@ -306,7 +307,16 @@ class CustomProblem(Problem):
     def extend(self, batch: Any) -> Problem:
         if not len(frame := tables.as_frame(batch)):
             return self
-        return self.regrown(self.model.clean(frame, list(self.data.columns)))
+        return self.regrown(self.batch(frame), self.state())
+
+    def batch(self, frame: pd.DataFrame) -> tables.Table:
+        return self.model.clean(frame, list(self.data.columns))
+
+    @cached_property
+    def digest(self) -> int:
+        return digest(
+            {"names": self.layout.names.tolist(), "model": signature(self.declared)}, self.data
+        )
 
     def shareable(self) -> pd.DataFrame:
         bare = super().shareable()

@@ -38,6 +38,7 @@ class CustomRows(Rows):
         self._observables, self._rows = fitted, np.arange(len(data))
         if new is not None:
             self._take(new, scored)
+            self.table = new
         variables, values = self._observables.variables, self._observables.values
         self._cells = [
             (v, cell) for v, x in enumerate(values) for cell in np.ndindex(np.shape(x)[1:])

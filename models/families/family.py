@@ -86,6 +86,8 @@ class Family(ABC):
     size_from: ClassVar[Literal["trials", "event"] | None] = None
     discrete: ClassVar[bool] = False
     unimodal: ClassVar[bool] = True
+    explosive_mean: ClassVar[bool] = False
+    """Whether the mean grows with the spread faster than a posterior's tail falls."""
     least_squares: ClassVar[bool] = False
     """Whether η enters only through the squared residual."""
     takes_groups: ClassVar[bool] = True

@@ -14,6 +14,7 @@ from triptych.models.links import log_normal_cdf
 
 class LogNormal(Durations):
     auxiliaries = (SIGMA,)
+    explosive_mean = True
 
     def log_density(self, y: Tensor, size: Tensor, *arguments: Tensor) -> Tensor:
         return Gaussian("identity").log_density(pt.log(y), size, *arguments) - pt.log(y)

@@ -16,6 +16,7 @@ from triptych.models.priors import Prior
 
 
 class Weibull(Durations):
+    explosive_mean = True
     auxiliaries = (
         Auxiliary(
             "alpha",

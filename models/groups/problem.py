@@ -179,6 +179,9 @@ class MultilevelProblem(RegressionProblem):
     def least_squares(self) -> bool:
         return False
 
+    def _pilot(self, prior: JointPrior | None) -> MultilevelDensity:
+        return MultilevelDensity(self, "ml", prior)
+
     def _density(self, method: Method, prior: JointPrior | None) -> MultilevelDensity:
         self._refuse_exact_groups()
         return MultilevelDensity(self, method, self.sampling_prior if method == "bayes" else prior)

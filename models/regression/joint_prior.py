@@ -96,6 +96,14 @@ class JointPrior:
             found[:, places] = law.quantiles(np.array(q)[:, None], values)
         return found
 
+    def usual_range(self) -> Array:
+        """The median and 95% interval of the kinds of prior that defaults have; NaN for others."""
+        found, q = np.full((3, len(self.priors)), np.nan), np.array([[0.025], [0.5], [0.975]])
+        for law, places, values in self._groups:
+            if law.name in ("Normal", "LogNormal", "Exponential", "Gamma"):
+                found[:, places] = law.quantiles(q, values)
+        return found
+
     def as_normal(self) -> tuple[Array, Array]:
         """Rows A and values b, with |Aθ − b|² / 2 like the coefficients' proper priors in width."""
         low, middle, high = self.quantiles([*special.ndtr([-1, 0, 1])])[

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -37,6 +37,7 @@ from triptych.models.regression.parameters import Parameter, match_priors
 from triptych.models.regression.reading import CLASSES, Recipe
 from triptych.models.regression.rows import RegressionRows
 from triptych.models.regression.slope_scales import slope_scales
+from triptych.models.regression.widening import rough_maximum, widened
 
 
 class RegressionProblem(Problem):
@@ -152,9 +153,29 @@ class RegressionProblem(Problem):
             self._inherited.get(self._key(parameter), stated)
             for parameter, stated in zip(self.parameters, self.stated, strict=True)
         ]
-        if None in chosen:
+        defaults = np.array([prior is None for prior in chosen], dtype=bool)
+        if defaults.any():
             chosen = [d if c is None else c for c, d in zip(chosen, self._defaults(), strict=True)]
-        return JointPrior(self.parameters, horseshoe.with_defaults(self, chosen))
+        prior = JointPrior(self.parameters, horseshoe.with_defaults(self, chosen))
+        noiseless = any(own.noiseless is not None for own in self.family.auxiliaries)
+        if not defaults.any() or self.residual_df < 1 or (noiseless and self.fits_exactly):
+            return prior
+        slopes = np.array([parameter.role == "slope" for parameter in self.parameters])
+        wider = widened(prior, defaults, slopes, self._rough_maximum, self.residual_df)
+        if wider is prior.priors:
+            return prior
+        if cutpoints := [j for j, p in enumerate(self.parameters) if p.role == "cutpoint"]:
+            shared = [own for j in cutpoints if isinstance(own := wider[j], Prior)]
+            widest = max(shared, key=lambda own: own.arguments.get("sigma", 0))
+            wider = [widest if j in cutpoints else own for j, own in enumerate(wider)]
+        return JointPrior(self.parameters, wider)
+
+    def _rough_maximum(self, priors: Sequence[Prior | float | None] | None) -> tuple[Array, Array]:
+        prior = None if priors is None else JointPrior(self.parameters, priors)
+        return rough_maximum(self._pilot(prior))
+
+    def _pilot(self, prior: JointPrior | None) -> RegressionDensity:
+        return RegressionDensity(self, "ml", prior)
 
     @property
     def priors(self) -> Priors:
@@ -348,9 +369,15 @@ class RegressionProblem(Problem):
         frame = tables.as_frame(batch)
         if not len(frame):
             return self
-        return self.regrown(
-            self.model.clean(RegressionRows.conform(self, frame, self.data.columns))
-        )
+        # Defaults are learned anew, and so are transforms unless a stated prior is in their units.
+        coding = self.coding.to_json()
+        pairs = zip(self.parameters, self.stated, strict=True)
+        if all(prior is None for p, prior in pairs if p.role != "auxiliary"):
+            coding["transforms"] = {}
+        return self.regrown(self.batch(frame), {"coding": coding, "priors": {}})
+
+    def batch(self, frame: pd.DataFrame) -> tables.Table:
+        return self.model.clean(RegressionRows.conform(self, frame, self.data.columns))
 
     @property
     def improper(self) -> tuple[str, ...]:

@@ -64,9 +64,11 @@ class RegressionRows(Rows):
             message = f"The new rows have no column {recipe.size!r}, so each is of one trial."
             findings.append(Finding("one_trial", message))
         table = tables.drop_missing(self.conform(problem, new, dict.fromkeys(needed)))
-        self.index, self.usable = new.index, table.kept.copy()
+        self.index, self.usable, self.table = new.index, table.kept.copy(), new
         self.classes = self._family.reads in ("ordered", "classes")
         self.binary = self._family.reads == "binary"
+        spread_known = problem.layout.fixed[list(problem.auxiliaries)].all()
+        self.posterior_mean_exists = spread_known or not self._family.explosive_mean
         self.names = tuple(problem.levels) if self.classes else (outcome.label,)
         self.discrete = (self._family.discrete,) * len(self.names)
         if not self.usable.any():

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import compress
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from triptych.comparison import Contest, shares
 from triptych.errors import Finding, ModelError, listing, warn
 from triptych.fits import Fit
 from triptych.inference.blend import Blend
 from triptych.inference.forecast import Forecast
+from triptych.models.arrays import Array
 from triptych.predicting import Predictor
 from triptych.runtime import numerics
 from triptych.side_by_side import Triptych
@@ -38,27 +41,39 @@ class Average(Predictor):
     def weights(self) -> pd.Series:
         return pd.Series(self._weights, pd.Index(list(self._fits), name="model"), name="weight")
 
-    def _forecast(self, new: Any, scored: bool) -> Forecast:
-        voters = [
-            (fit, w) for fit, w in zip(self._fits.values(), self._weights, strict=True) if w > 0
-        ]
-        if new is None:  # the fitted rows, with every model's columns
-            frames = [fit._problem.data for fit, _ in voters if fit._problem.data is not None]
-            if len(frames) > 1 and not all(frame.index.equals(frames[0].index) for frame in frames):
-                raise ModelError(
-                    "The fits hold their rows in different orders. Pass the rows to predict."
-                )
-            new = (
-                frames[0].assign(
-                    **{str(c): f[c] for f in frames[1:] for c in f if c not in frames[0]}
-                )
-                if frames
-                else None
+    @property
+    def _digest(self) -> int:
+        return sum(fit._digest for fit in self._fits.values())
+
+    @property
+    def _voters(self) -> tuple[list[Fit], Array]:
+        weights = np.array(self._weights)
+        return list(compress(self._fits.values(), weights > 0)), weights[weights > 0]
+
+    def _new_or_fitted(self, new: Any) -> Any:
+        """By default the fitted rows, with every model's columns."""
+        frames = [fit._problem.data for fit in self._voters[0] if fit._problem.data is not None]
+        if new is not None or not frames:
+            return new
+        first, *others = frames
+        if not all(frame.index.equals(first.index) for frame in others):
+            raise ModelError(
+                "The fits hold their rows in different orders. Pass the rows to predict."
             )
-        forecasts = [fit._forecast(new, scored) for fit, _ in voters]
+        return first.assign(**{str(c): f[c] for f in others for c in f if c not in first})
+
+    def _forecast(self, new: Any) -> Forecast:
+        (fits, weights), new = self._voters, self._new_or_fitted(new)
+        forecasts = [fit._forecast(new) for fit in fits]
         if len({len(forecast.rows.index) for forecast in forecasts}) > 1:
             raise ModelError("These models have different segments. Pass the rows to predict.")
-        return Blend(forecasts, np.array([w for _, w in voters]))
+        return Blend(forecasts, weights)
+
+    def _log_predictive(self, new: Any) -> tuple[pd.Series, tuple[Finding, ...]]:
+        (fits, weights), new = self._voters, self._new_or_fitted(new)
+        each, findings = zip(*(fit._log_predictive(new) for fit in fits), strict=True)
+        mixed = special.logsumexp(each, axis=0, b=weights[:, None])
+        return pd.Series(mixed, each[0].index), sum(findings, ())
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file at exactly `path`, for `tp.load`."""

@@ -122,12 +122,7 @@ class Contest:
             return table
         densities = []
         for name, fit in self.bayes.items():
-            loo = leave_one_out(
-                fit._result,
-                self._frames[name],
-                fit._sampling,
-                np.random.default_rng([fit.seed or 0, 2]),
-            )
+            loo = leave_one_out(fit._result, self._frames[name], fit._sampling, fit._stream("loo"))
             order = self._orders[name]
             densities.append((loo.left_out + self.jacobians[name])[order])
             weights = loo.weights[order]

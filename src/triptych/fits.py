@@ -24,9 +24,11 @@ from triptych.inference.likelihood import log_likelihood_at
 from triptych.inference.map import maximum_a_posteriori
 from triptych.inference.ml import maximum_likelihood
 from triptych.inference.result import Estimate, Result
+from triptych.inference.scores import log_predictive
 from triptych.inference.sensitivity import sensitivity
+from triptych.models.arrays import Array
 from triptych.models.density import Method
-from triptych.models.protocol import ClosedForm, Model, Problem
+from triptych.models.protocol import ClosedForm, Model, Problem, Rows
 from triptych.predicting import Predictor
 from triptych.runtime import numerics
 
@@ -39,7 +41,8 @@ def learn(
 ) -> Fit:
     """Fit a problem, and warn of nothing."""
     if method == "bayes":
-        return Fit(posterior(problem, sampling, np.random.default_rng(seed)), sampling, seed)
+        rng = seeds.stream(seed, problem.digest, "posterior")
+        return Fit(posterior(problem, sampling, rng), sampling, seed)
     search = maximum_likelihood if method == "ml" else maximum_a_posteriori
     return Fit(search(problem, inner), Sampling(), None)
 
@@ -163,8 +166,8 @@ class Fit(Predictor):
             {name: values[layout.order] for name, values in columns.items()}, layout.index
         )
 
-    def _forecast(self, new: Any, scored: bool) -> Forecast:
-        return self._result.forecast(self._problem.rows(new, scored))
+    def _forecast(self, new: Any) -> Forecast:
+        return self._result.forecast(self._problem.rows(new))
 
     @numerics()
     def effects(self, column: str, level: float = 0.95) -> pd.DataFrame:
@@ -179,7 +182,9 @@ class Fit(Predictor):
         >>> fit.effects("arm")["estimate"].round(3).to_dict()
         {'b - a': 0.5}
         """
-        return prediction.effects(self._result, column, limits.probability(level))
+        table, findings = prediction.effects(self._result, column, limits.probability(level))
+        warn(findings)
+        return table
 
     @numerics()
     def group_effects(self, level: float = 0.95) -> pd.DataFrame:
@@ -190,7 +195,7 @@ class Fit(Predictor):
 
     @numerics()
     def update(self, batch: Any) -> Fit:
-        """A new fit of the old rows and the `batch`, under this fit's priors.
+        """A new fit of the old rows and the `batch`, as a refit would give. Stated priors stay.
 
         Examples
         --------
@@ -267,8 +272,23 @@ class Fit(Predictor):
         return found
 
     def _evidence(self, method: str = "auto", seed: seeds.Seed = None) -> Evidence:
-        stream = np.random.default_rng([seeds.settled(self.seed if seed is None else seed), 1])
-        return evidence(self._posterior("evidence"), method, stream)
+        return evidence(self._posterior("evidence"), method, self._stream("evidence", seed))
+
+    def _stream(self, purpose: str, seed: seeds.Seed = None) -> np.random.Generator:
+        """By default it follows from the fit's own seed."""
+        return seeds.stream((self.seed or 0) if seed is None else seed, self._digest, purpose)
+
+    @property
+    def _digest(self) -> int:
+        return self._problem.digest
+
+    def _scores(self, rows: Rows) -> tuple[Array, tuple[Finding, ...]]:
+        return log_predictive(self._result, rows, self._sampling, self._stream("scores"))
+
+    def _log_predictive(self, new: Any) -> tuple[pd.Series, tuple[Finding, ...]]:
+        rows = self._problem.rows(new, scored=True)
+        values, findings = self._scores(rows)
+        return pd.Series(values, rows.index), findings
 
     @numerics()
     def sensitivity(self) -> pd.DataFrame:

@@ -6,20 +6,22 @@ from typing import Any
 import pandas as pd
 
 from triptych import limits, seeds
-from triptych.errors import warn
+from triptych.errors import Finding, warn
 from triptych.inference import prediction
 from triptych.inference.forecast import Forecast
 from triptych.runtime import numerics
 
 
 class Predictor(ABC):
+    @property
     @abstractmethod
-    def _forecast(self, new: Any, scored: bool) -> Forecast: ...
+    def _digest(self) -> int: ...
 
-    def _warned(self, new: Any, scored: bool = False) -> Forecast:
-        forecast = self._forecast(new, scored)
-        warn(prediction.findings(forecast))
-        return forecast
+    @abstractmethod
+    def _forecast(self, new: Any) -> Forecast: ...
+
+    @abstractmethod
+    def _log_predictive(self, new: Any) -> tuple[pd.Series, tuple[Finding, ...]]: ...
 
     @numerics()
     def predict(self, new: Any = None, level: float = 0.95) -> pd.DataFrame:
@@ -46,8 +48,10 @@ class Predictor(ABC):
             mean  mean_lower  mean_upper  lower  upper
         0  0.571       0.316       0.808    0.0    1.0
         """
-        level = limits.probability(level)
-        return prediction.predict(self._warned(new), level)
+        level, forecast = limits.probability(level), self._forecast(new)
+        table = prediction.predict(forecast, level)
+        warn(forecast.findings)
+        return table
 
     @numerics()
     def simulate(self, new: Any = None, draws: int = 1000, seed: seeds.Seed = None) -> pd.DataFrame:
@@ -60,8 +64,9 @@ class Predictor(ABC):
         >>> tp.fit_ml(tp.GammaPoisson(1, 1), [3, 1, 4]).simulate(draws=500, seed=1).shape
         (1, 500)
         """
-        draws = limits.whole(draws, "draws", 1, limits.DRAWS)
-        return prediction.simulate(self._warned(new), draws, seeds.generator(seed))
+        draws, forecast = limits.whole(draws, "draws", 1, limits.DRAWS), self._forecast(new)
+        warn(forecast.findings)
+        return prediction.simulate(forecast, draws, seeds.stream(seed, self._digest, "simulate"))
 
     @numerics()
     def log_predictive(self, new: Any = None) -> pd.Series:
@@ -73,7 +78,6 @@ class Predictor(ABC):
         >>> np.exp(fit.log_predictive([1, 0])).round(3).tolist()
         [0.8, 0.2]
         """
-        forecast = self._warned(new, scored=True)
-        return pd.Series(
-            prediction.log_predictive(forecast), forecast.rows.index, name="log_predictive"
-        )
+        values, findings = self._log_predictive(new)
+        warn(findings)
+        return values.rename("log_predictive")

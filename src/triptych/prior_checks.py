@@ -90,8 +90,8 @@ def prior_predictive(
     >>> tp.prior_predictive(tp.GammaPoisson(2, 1), [3, 1, 4], draws=200, seed=1).shape
     (3, 200)
     """
-    draws, rng = limits.whole(draws, "draws", 1, limits.DRAWS), seeds.generator(seed)
-    problem = checked(model).bind(data)
+    draws, problem = limits.whole(draws, "draws", 1, limits.DRAWS), checked(model).bind(data)
+    rng = seeds.stream(seed, problem.digest, "prior")
     if problem.improper:
         raise ModelError(
             f"The priors of {listing(problem.improper)} are improper, "

@@ -35,20 +35,23 @@ def row_orders(
     for name, problem in others:
         a, b = reference, problem
         same_table = len(a.dropped) == len(b.dropped) and a.data is not None and b.data is not None
-        by_label = (
-            a.outcome.columns[:1] == b.outcome.columns[:1] != () and first in kept and name in kept
-        )
-        comparable = a.outcome.discrete or a.outcome.columns == b.outcome.columns
-        same_values = a.outcome.fingerprint == b.outcome.fingerprint or (by_label and comparable)
+        # Classes may be fingerprinted by label in one model and by code in another.
+        by_label = a.outcome.columns == b.outcome.columns != () and first in kept and name in kept
+        same_values = a.outcome.fingerprint == b.outcome.fingerprint or by_label
         if a.count != b.count or not same_values or (same_table and a.dropped != b.dropped):
             raise DataError(
                 f"{first!r} and {name!r} are not fits of the same rows: {a.count:,.10g} "
                 f"observations of {a.outcome.columns}, and {b.count:,.10g} of {b.outcome.columns}. "
-                "Fit both to the same outcome and events, in one table that has no missing value "
-                "in any column that either uses."
+                "Fit both to the same outcome, events and weights, in one table that has no "
+                "missing value in any column that either uses."
             )
     if not kept:
         return {}
+    if any(problem.weights_column for problem in problems.values()):
+        kept = {
+            name: frame.assign(**{"(weights)": frame.get(problems[name].weights_column, 1.0)})
+            for name, frame in kept.items()
+        }
     shared = [c for c in next(iter(kept.values())) if all(c in frame for frame in kept.values())]
     shared = [
         c

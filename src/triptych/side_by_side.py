@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -153,38 +154,33 @@ class Triptych:
         """`Fit.group_effects`, side by side."""
         return self._beside(lambda fit: fit.group_effects(level), "statistic")
 
-    def _forecasts(self, new: Any, scored: bool = False) -> dict[Fit, Forecast]:
-        rows = self._problem.rows(new, scored)
+    def _forecasts(self, new: Any, ask: Callable[[Forecast], Any], name: str) -> pd.DataFrame:
+        rows = self._problem.rows(new)
         forecasts = {fit: fit._result.forecast(rows) for fit in self._fits.values()}
-        warn(
-            finding for forecast in forecasts.values() for finding in prediction.findings(forecast)
-        )
-        return forecasts
+        table = self._beside(lambda fit: ask(forecasts[fit]), name)
+        warn(finding for forecast in forecasts.values() for finding in forecast.findings)
+        return table
 
     @numerics()
     def predict(self, new: Any = None, level: float = 0.95) -> pd.DataFrame:
         """`Fit.predict`, side by side."""
-        level, forecasts = limits.probability(level), self._forecasts(new)
-        return self._beside(lambda fit: prediction.predict(forecasts[fit], level), "statistic")
+        level = limits.probability(level)
+        return self._forecasts(new, lambda own: prediction.predict(own, level), "statistic")
 
     @numerics()
     def simulate(self, new: Any = None, draws: int = 1000, seed: seeds.Seed = None) -> pd.DataFrame:
         """`Fit.simulate`, side by side."""
-        draws, seed = limits.whole(draws, "draws", 1, limits.DRAWS), seeds.settled(seed)
-        forecasts = self._forecasts(new)
-        return self._beside(
-            lambda fit: prediction.simulate(forecasts[fit], draws, seeds.generator(seed)), "draw"
-        )
+        draws = limits.whole(draws, "draws", 1, limits.DRAWS)
+        stream = partial(seeds.stream, seeds.settled(seed), self._problem.digest, "simulate")
+        return self._forecasts(new, lambda own: prediction.simulate(own, draws, stream()), "draw")
 
     @numerics()
     def log_predictive(self, new: Any = None) -> pd.DataFrame:
         """`Fit.log_predictive`, a column for each method."""
-        forecasts = self._forecasts(new, scored=True)
-        return self._beside(
-            lambda fit: pd.Series(
-                prediction.log_predictive(forecasts[fit]), forecasts[fit].rows.index
-            )
-        )
+        rows = self._problem.rows(new, scored=True)
+        scores = {fit: fit._scores(rows) for fit in self._fits.values()}
+        warn(finding for _, findings in scores.values() for finding in findings)
+        return self._beside(lambda fit: pd.Series(scores[fit][0], rows.index))
 
     def log_likelihood_at(self, parameters: Any) -> Any:
         """See `Fit.log_likelihood_at`; the three methods share one likelihood."""
@@ -206,7 +202,7 @@ class Triptych:
 
     @numerics()
     def update(self, batch: Any) -> Triptych:
-        """All three again, on the old rows and the `batch`, under the same priors."""
+        """All three again, on the old rows and the `batch`."""
         problem = self._problem.extend(batch)
         if problem is self._problem:
             return self

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from triptych import seeds
 from triptych.averaging import Average
 from triptych.errors import Finding, ModelError, StorageError, TriptychError
 from triptych.files import as_path, write_atomically
@@ -195,7 +196,9 @@ def _result(
     problem: Problem, method: Any, stored: Mapping[str, Any], home: str, groups: Groups
 ) -> Result:
     if f"{home}/{method}" not in groups:
-        return ExactPosterior(problem) if method == "bayes" else ExactEstimate(problem, method)
+        if method != "bayes":
+            return ExactEstimate(problem, method)
+        return ExactPosterior(problem, seeds.stream(stored["seed"], problem.digest, "posterior"))
     values = {str(k): v.to_numpy() for k, v in groups[f"{home}/{method}"].items()} | stored[
         "values"
     ]
@@ -203,6 +206,7 @@ def _result(
         return PointEstimate(problem, method, **values, findings=_findings(stored["findings"]))
     recorded = {str(k): v.to_numpy() for k, v in groups[f"{home}/sample_stats"].items()}
     chains = from_dataset(problem.layout, groups[f"{home}/posterior"])
+    values.setdefault("medians", np.zeros(problem.layout.size, dtype=bool))
     return Sample(
         problem, chains, **values, recorded=recorded, findings=_findings(stored["findings"])
     )

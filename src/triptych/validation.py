@@ -26,7 +26,7 @@ from triptych.side_by_side import METHODS, Triptych, learn_all
 type Split = tuple[Array, Array]
 
 _SAMPLING = Sampling(draws=1000)
-_SERIOUS = ("not_converged", "divergences", "low_ess", "multimodal", "separation")
+_SERIOUS = ("not_converged", "divergences", "low_ess", "multimodal", "separation", "unreliable")
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +37,11 @@ class _Scores:
     squared_error: Array
     weights: Array
     loss: str
+    findings: tuple[Finding, ...] = ()
 
     @classmethod
     def of(cls, fits: Triptych, new: pd.DataFrame) -> _Scores:
-        rows = fits._problem.rows(new, scored=True)
+        rows, findings = fits._problem.rows(new, scored=True), list[Finding]()
         log_density, squared_error = np.full((2, len(METHODS), len(new)), np.nan)
         weights = (
             new[name].to_numpy(float)
@@ -50,14 +51,14 @@ class _Scores:
         for m, method in enumerate(METHODS):
             if method in fits.methods and rows.usable.any():
                 forecast = fits[method]._result.forecast(rows)
-                log_density[m] = prediction.log_predictive(forecast)
+                log_density[m], doubts = fits[method]._scores(rows)
+                findings += [f for f in doubts if f.code == "unreliable"]
                 errors = (prediction.means(forecast)[rows.usable].T - rows.observed) ** 2
                 squared_error[m, rows.usable] = (
                     errors.sum(axis=0) if rows.classes else errors.mean(axis=0)
                 )
-        return cls(
-            log_density, squared_error, weights, "brier" if rows.classes or rows.binary else "rmse"
-        )
+        loss = "brier" if rows.classes or rows.binary else "rmse"
+        return cls(log_density, squared_error, weights, loss, tuple(findings))
 
     @classmethod
     def joined(cls, parts: Sequence[_Scores]) -> _Scores:
@@ -102,7 +103,8 @@ def _score_split(
     """Everything that is learned, codings and default priors too, comes from `train` alone."""
     try:
         fits = learn_all(model.bind(train), _SAMPLING, seed, inner=True)
-        return [_Scores.of(fits, test) for test in tests], fits.diagnostics
+        scores = [_Scores.of(fits, test) for test in tests]
+        return scores, (*fits.diagnostics, *scores[0].findings)
     except TriptychError as error:
         raise type(error)(f"With {len(train):,} of the rows for training: {error}") from error
 

@@ -8,11 +8,11 @@ import numpy as np
 from scipy import interpolate, linalg
 
 from triptych.inference.modes import find_modes
-from triptych.inference.newton import Restricted, Summit, climb
 from triptych.models.arrays import Array
 from triptych.models.conjugate.normals import NormalInverseGamma
 from triptych.models.conjugate.pair import Pair
 from triptych.models.density import Density
+from triptych.models.newton import Restricted, Summit, climb
 from triptych.models.protocol import Problem
 
 _BUDGET = 5e6  # nanoseconds for one curvature, summed over the parameters profiled
