@@ -230,7 +230,10 @@ def _read_text(values: pd.Series) -> pd.Series:
 
     def mostly(pattern: re.Pattern[str], few: bool) -> bool:
         hits = sum(bool(pattern.fullmatch(level)) for level in stated)
-        return hits > len(stated) / 2 if len(levels) > 10 else few and 0 < hits == len(stated)
+        if len(levels) > 10:
+            return hits > len(stated) / 2
+        words = sum(not re.search(r"\d", level) for level in stated)  # "3+" is no word, but a range
+        return few and words < hits == len(stated) - words
 
     if mostly(_DATE, few=True):
         _refuse_dates(values, rows(map(_DATE.fullmatch, levels)))
@@ -240,26 +243,10 @@ def _read_text(values: pd.Series) -> pd.Series:
             rows(unreadable) if unreadable.any() else codes >= 0,
             values,
             "the column looks like numbers read as text. Convert it (pd.to_numeric; or decimal=, "
-            f"thousands= and na_values= when reading), or write C({values.name}) for a factor",
+            f"thousands= and na_values= when reading). For a factor, write C({values.name}) or "
+            "make it a Categorical",
         )
     return factor
-
-
-def similar_levels(name: str, levels: Iterable[Level]) -> list[Finding]:
-    """A finding if levels differ only in case, outer spaces or stops, or Unicode form."""
-    spellings: dict[str, list[str]] = {}
-    for level in levels:
-        if isinstance(level, str):
-            spellings.setdefault(
-                unicodedata.normalize("NFKC", level).casefold().strip(" \t\r\n.\0"), []
-            ).append(level)
-    alike = [level for group in spellings.values() if len(group) > 1 for level in group]
-    message = (
-        f"Column {name!r} has levels that differ only in case, spacing or encoding: "
-        f"{listing(alike)}. They were kept apart; if they mean the same, merge them, for instance "
-        "with .str.strip().str.lower()."
-    )
-    return [Finding("similar_levels", message)] if alike else []
 
 
 def drop_missing(frame: pd.DataFrame) -> Table:

@@ -156,7 +156,7 @@ def test_what_cannot_be_compared_is_refused():
         (pair("hit ~ x", "hit ~ z", holed, holed, ("bernoulli",) * 2), "same rows"),
         (pair("y ~ x", "z ~ x"), "same rows"),
         (pair("y ~ x", "y ~ x", other=data.assign(y=data["y"] + 1)), "same rows"),
-        (pair("z ~ x", "I(1 / z) ~ x"), "Jacobian"),
+        (pair("z ~ x", "I((z - 2)^2) ~ x"), "Jacobian"),
         (pair("hit ~ x", "hit ~ x", families=("gaussian", "bernoulli")), "no common unit"),
         ({"a": tp.fit_map(tp.Regression("y ~ x"), data)}, "MAP"),
         ([1], "by name"),

@@ -12,13 +12,13 @@ import formulaic
 import numpy as np
 import pandas as pd
 from formulaic.errors import FormulaicError
-from formulaic.materializers import PandasMaterializer
+from formulaic.materializers import FactorValues, PandasMaterializer
 from formulaic.parser import types as algebra
 from formulaic.transforms import C
 
 from triptych import limits
-from triptych.errors import DataError, Finding, listing
-from triptych.models import tables
+from triptych.errors import DataError, Finding, ModelError, listing
+from triptych.models import spellings, tables
 from triptych.models.arrays import Array
 from triptych.models.formula.expressions import Expression, Factor
 from triptych.models.formula.syntax import Term, term_label
@@ -84,7 +84,7 @@ class Encoder:
         self.frame, self.coding, self.learning = frame, coding, learning
         self.usable = np.ones(len(frame), dtype=bool)
         self.findings: list[Finding] = []
-        self._weights = weights
+        self._weights, self._first = weights, learning and coding == Coding()
 
     def value(self, expression: Expression) -> Any:
         weights = self._weights
@@ -129,7 +129,8 @@ class Encoder:
                 tables.refuse_rows(outside, factor.values, f"it is not a level of {label}")
                 met = [stated[i] for i in np.sort(tables.positions(met, stated))]
             known += [v for v, i in zip(met, tables.positions(met, known), strict=True) if i < 0]
-            self.findings += tables.similar_levels(str(factor.values.name), known)
+            self.findings += spellings.similar_levels(str(factor.values.name), known)
+            self.findings += spellings.missing_marks(str(factor.values.name), known)
         if label not in self.coding.levels:
             raise DataError(
                 f"Column {factor.values.name!r} held numbers in fitting, and now holds text."
@@ -137,10 +138,11 @@ class Encoder:
         codes = tables.codes_of(factor.values, self.coding.levels[label])
         if (unseen := codes < 0).any():
             self.usable &= ~unseen
+            new = tables.levels_of(factor.values[unseen])
             message = (
-                f"Column {factor.values.name!r} has levels that the fit never saw: "
-                f"{listing(tables.levels_of(factor.values[unseen]))}. The {unseen.sum():,} rows "
-                "with them get NaN."
+                f"Column {factor.values.name!r} has levels that the fit never saw: {listing(new)}. "
+                f"The {unseen.sum():,} rows with them get NaN."
+                + spellings.near_misses(new, self.coding.levels[label])
             )
             self.findings.append(Finding("unseen_level", message))
         return np.maximum(codes, 0)
@@ -160,6 +162,8 @@ class Encoder:
             return value, len(value)
         if np.ndim(value) == 2:
             return self._finite(expression, value), value.shape[1]
+        if _is_flag(value):
+            return value, 2
         return self._finite(expression, np.asarray(value, dtype=float)), 1
 
     def _check_levels(self, label: str, column: str, count: int) -> None:
@@ -178,18 +182,22 @@ class Encoder:
         values, widths = {}, {}
         for factor in dict.fromkeys(factor for term in terms for factor in term):
             values[factor.label], widths[factor] = self._encodable(factor)
-        rows, most = len(self.frame), sum(math.prod(widths[f] for f in term) for term in terms)
-        limits.at_most(most, limits.COLUMNS, "Columns of the design", "Use group terms: (1 | g).")
-        limits.at_most(most * rows, limits.DESIGN_CELLS, "Rows times columns", "Use fewer rows.")
         # Numbers that meet no other factor are their own encoding, which saves two copies.
+        # So are flags, beside an intercept.
         meeting = {factor for term in terms if len(term) > 1 for factor in term}
         lone = [term[0] for term in terms if len(term) == 1 and term[0] not in meeting]
         columns: dict[Term, Any] = {
             (factor,): {factor.label: values[factor.label]}
             for factor in lone
-            if type(values[factor.label]) is np.ndarray and widths[factor] == 1
+            if (type(values[factor.label]) is np.ndarray and widths[factor] == 1)
+            or (_is_flag(values[factor.label]) and () in terms)
         }
-        rest = [term for term in terms if term not in columns]
+        rest, rows = [term for term in terms if term not in columns], len(self.frame)
+        most = len(columns) + sum(math.prod(widths[f] for f in term) for term in rest)
+        limits.at_most(most, limits.COLUMNS, "Columns of the design", "Use group terms: (1 | g).")
+        limits.at_most(most * rows, limits.DESIGN_CELLS, "Rows times columns", "Use fewer rows.")
+        if self._first:
+            _check_margins(rest, {f for f in widths if _spans_intercept(values[f.label])})
         columns |= _materialise(rest, values, rows) if any(rest) else {(): {"Intercept": 1.0}}
         named = [(name, term, x) for term in terms for name, x in columns[term].items()]
         matrix = np.empty((len(named), rows))
@@ -199,7 +207,45 @@ class Encoder:
         return Design(matrix, names, tuple(term for _, term, _ in named))
 
 
+def _is_flag(value: Any) -> bool:
+    return type(value) is np.ndarray and value.dtype == bool
+
+
+def _spans_intercept(value: Any) -> bool:
+    """Whether its columns sum to one, as the indicators of a factor's levels do."""
+    metadata = getattr(value, "__formulaic_metadata__", None)
+    return metadata.spans_intercept if metadata else _is_flag(value)
+
+
+def _check_margins(terms: list[Term], factors: set[Expression]) -> None:
+    """Refuse the likes of x:z + x:g, where R takes x for present and drops a level's slope."""
+    for place, term in enumerate(terms):
+        for factor in factors.intersection(term) if len(term) > 1 else ():
+            margin = tuple(f for f in term if f != factor)
+            holders = [other for other in terms[:place] if set(margin) <= set(other)]
+            if holders and not any(set(other) - set(margin) <= factors for other in holders):
+                raise ModelError(
+                    f"{term_label(term)} is ambiguous after {term_label(holders[0])}: R would "
+                    f"leave out the first level of {factor.label}, and other programs keep it. "
+                    f"Add the term {term_label(margin)}."
+                )
+
+
+def _flag_as_factor(value: Any) -> Any:
+    """True and False are two levels. Where one column codes them, it has the flag's own name."""
+    if not _is_flag(value):
+        return value
+    return FactorValues(
+        {"False": 1.0 - value, "True": 1.0 * value},
+        kind="numerical",
+        spans_intercept=True,
+        drop_field="False",
+        format_reduced="{name}",
+    )
+
+
 def _materialise(terms: list[Term], values: dict[str, Any], rows: int) -> dict[Term, Any]:
+    values = {f.label: _flag_as_factor(values[f.label]) for f in {f for t in terms for f in t}}
     one = [algebra.Factor("1", eval_method="literal")]
     formula = formulaic.SimpleFormula(
         [

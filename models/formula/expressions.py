@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ast
 import operator
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,11 +14,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from formulaic.materializers import FactorValues
 from formulaic.transforms import TRANSFORMS
 
 from triptych import limits
 from triptych.errors import DataError, ModelError, TriptychError, choices
 from triptych.models import tables
+from triptych.models.arrays import Array
+from triptych.models.formula.arithmetic import Reader
+from triptych.models.formula.tokens import spelt
 
 _ELEMENTWISE = "log log2 log10 log1p exp expm1 sqrt square power abs sin cos tan tanh floor ceil"
 _NUMPY = {name: getattr(np, name) for name in f"{_ELEMENTWISE} minimum maximum clip where".split()}
@@ -53,7 +56,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-_QUOTED = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|\^|[^\W\d][\w.]*""")
+_ANALYTIC = {"I", *_ELEMENTWISE.split()} - {"abs", "floor", "ceil"}
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,24 @@ class Expression:
             for n in ast.walk(self.tree)
         )
 
+    def slope(self, x: Array) -> Array | None:
+        """The derivative in its one column, if it is smooth and strictly monotone over `x`.
+
+        By the complex step, f′(x) = Im f(x + ih) / h, which subtracts nothing and so is exact.
+        """
+        calls = {_called(node) for node in ast.walk(self.tree)} - {None}
+        logic = ast.BitAnd | ast.BitOr | ast.Invert
+        rough = self.jumps or any(isinstance(node, logic) for node in ast.walk(self.tree))
+        if rough or len(self.columns) > 1 or not calls <= _ANALYTIC:
+            return None
+        [name], h = self.columns, 1e-30
+        value, again = (self.evaluate(pd.DataFrame({name: x + 1j * s}), {}) for s in (h, 2 * h))
+        slope = np.asarray(value.imag / h)
+        smooth = np.allclose(slope, again.imag / (2 * h), atol=0)  # sqrt at 0 is not
+        steps = np.diff(value.real[np.argsort(x)])
+        monotone = any((s * slope > 0).all() and (s * steps >= 0).all() for s in (1, -1))
+        return slope if smooth and monotone else None
+
     def evaluate(self, frame: pd.DataFrame, states: dict[str, Any]) -> Any:
         """A `Factor`, an array or a basis. Transforms fill `states`, or replay what it holds."""
         try:
@@ -108,30 +129,16 @@ def column_expression(name: str, label: str | None = None) -> Expression:
     return Expression(label or name, ast.Name(name), {name: False})
 
 
-def parse_call(text: str) -> Expression:
-    """Read a call such as ``bs(`my x`, df=4)``, refusing anything that is not on the list."""
-    names: dict[str, str] = {}
-
-    def hide(match: re.Match[str]) -> str:
-        token, after = match[0], text[match.end() :].lstrip()
-        keyword = after.startswith("=") and not after.startswith("==")
-        if token == "^":
-            return "**"
-        number = match.start() > 0 and text[match.start() - 1] in "0123456789."
-        if token[0] in "'\"" or token in ("True", "False", "None") or keyword or number:
-            return token
-        names[key := f"_{len(names)}"] = token
-        return key
-
-    columns: dict[str, bool] = {}
+def read_expression(tokens: list[str]) -> Expression:
+    """Read arithmetic or a call, such as ``bs(`my x`, df=4)``, refusing unlisted functions."""
     try:
-        tree = ast.parse(_QUOTED.sub(hide, text), mode="eval").body
-        _check(tree, names, columns, inside_c=False)
-    except (SyntaxError, RecursionError, MemoryError, ValueError) as error:
-        raise ModelError(f"The formula term {text[:200]!r} cannot be read.") from error
+        tree = Reader(tokens).tree()
+        label, columns = ast.unparse(tree), _columns(tree)
+    except (SyntaxError, RecursionError, ValueError) as error:
+        raise ModelError(f"{spelt(tokens)[:200]!r} cannot be read. Simplify it.") from error
     if not columns:
-        raise ModelError(f"The formula term {text!r} names no column.")
-    return Expression(ast.unparse(tree), tree, columns)
+        raise ModelError(f"The formula term {label!r} names no column.")
+    return Expression(label, tree, columns)
 
 
 def _called(node: ast.AST) -> str | None:
@@ -140,55 +147,40 @@ def _called(node: ast.AST) -> str | None:
     return None
 
 
-def _check(node: ast.AST, names: dict[str, str], columns: dict[str, bool], inside_c: bool) -> None:
-    """Put the user's names back into the tree, and gather the columns."""
-    children: list[Any] = []
-    match node:
-        case ast.Call(func=ast.Name() as function):
-            function.id = names.get(function.id, function.id)
-            if _called(node) not in _FUNCTIONS:
-                raise ModelError(
-                    f"A formula cannot call {function.id!r}. Compute the column first, or use "
-                    f"center(x) or scale(x). {choices(function.id, _FUNCTIONS)}"
-                )
-            if not node.args and _called(node) not in _CONTRASTS:
-                raise ModelError(f"{function.id}() needs a column as its first argument.")
-            if any(not word.arg or word.arg.startswith(("_", "out")) for word in node.keywords):
-                raise ModelError(f"{function.id}() was given an argument that it does not take.")
-            children = [*node.args, *(word.value for word in node.keywords)]
-        case ast.Name():
-            node.id = names.get(node.id, node.id)
-            if node.id != "np.pi":
-                name = node.id.strip("`")
-                columns[name] = columns.get(name, False) or inside_c
-            return
-        case ast.Constant(value=str() | int() | float() | None):
-            return
-        case ast.List(elts=items) | ast.Tuple(elts=items):
-            children = items
-        case ast.BinOp(op=op) if type(op) in _OPERATORS:
-            children = [node.left, node.right]
-        case ast.UnaryOp(op=op) if type(op) in _OPERATORS:
-            children = [node.operand]
-        case ast.Compare(ops=[op]) if type(op) in (*_OPERATORS, ast.Eq, ast.NotEq):
-            children = [node.left, *node.comparators]
-        case _:
-            raise ModelError(
-                "A formula may hold only columns, numbers, arithmetic, comparisons and these "
-                f"functions: {', '.join(_FUNCTIONS)}. Compute anything else as a column first."
-            )
+def _check(call: ast.Call) -> None:
+    name = ast.unparse(call.func)
+    if _called(call) not in _FUNCTIONS:
+        raise ModelError(
+            f"A formula cannot call {name!r}. Compute the column first, or use "
+            f"center(x) or scale(x). {choices(name, _FUNCTIONS)}"
+        )
+    if not call.args and _called(call) not in _CONTRASTS:
+        raise ModelError(f"{name}() needs a column as its first argument.")
+    if any(str(word.arg).startswith(("_", "out")) for word in call.keywords):
+        raise ModelError(f"{name}() was given an argument that it does not take.")
+
+
+def _columns(node: ast.AST, inside_c: bool = False) -> dict[str, bool]:
+    """The columns that a tree reads, once its calls are checked."""
+    if isinstance(node, ast.Name):
+        return {} if node.id == "np.pi" else {node.id.strip("`"): inside_c}
+    children = list(ast.iter_child_nodes(node))
+    if isinstance(node, ast.Call):
+        _check(node)
+        children = [*node.args, *(word.value for word in node.keywords)]
+    columns: dict[str, bool] = {}
+    is_c = _called(node) == "C"
     for place, child in enumerate(children):
-        is_c = _called(node) == "C"
-        if is_c and place and isinstance(child, ast.Name) and names.get(child.id) in _CONTRASTS:
-            child.id = names[child.id]
-        else:
-            _check(child, names, columns, inside_c=is_c and not place)
+        if not (is_c and place and isinstance(child, ast.Name) and child.id in _CONTRASTS):
+            for name, forced in _columns(child, is_c and not place).items():
+                columns[name] = columns.get(name, False) or forced
+    return columns
 
 
 def _numbers(value: Any) -> Any:
     if isinstance(value, pd.Series):
         return tables.read_numbers(value).to_numpy()
-    return np.asarray(value, dtype=float)
+    return value if np.iscomplexobj(value) else np.asarray(value, dtype=float)
 
 
 def _evaluate(node: ast.expr, frame: pd.DataFrame, states: dict[str, Any]) -> Any:
@@ -204,7 +196,9 @@ def _evaluate(node: ast.expr, frame: pd.DataFrame, states: dict[str, Any]) -> An
             values = frame[name.strip("`")]
             if tables.is_factor(values):
                 return values
-            return values.to_numpy(bool if values.dtype == "boolean" else float)
+            return (
+                values.to_numpy(bool) if values.dtype.kind == "b" else _numbers(values.to_numpy())
+            )
         case ast.Name(id=name):
             return np.pi if name == "np.pi" else _CONTRASTS[name]()
         case ast.UnaryOp():
@@ -248,5 +242,30 @@ def _call(
     if name not in ("scale", "center", "standardize"):
         for size in (*arguments[1:2], *arguments[3:4], options.get("df"), options.get("degree")):
             limits.at_most(size or 0, limits.BASIS_FUNCTIONS, f"Columns of {name}", "Use fewer.")
-    state = states.setdefault(ast.unparse(node), {})
-    return _STATEFUL[name](_numbers(arguments[0]), *arguments[1:], **options, _state=state)
+    x, state = _numbers(arguments[0]), states.setdefault(ast.unparse(node), {})
+    if name in ("bs", "cr", "cc"):
+        return _spline(name, x, state, *arguments[1:], **options)
+    return _STATEFUL[name](x, *arguments[1:], **options, _state=state)
+
+
+def _spline(
+    name: str,
+    x: Array,
+    state: dict[str, Any],
+    df: int | None = None,
+    knots: Any = None,
+    *arguments: Any,
+    **options: Any,
+) -> Any:
+    if knots is not None:
+        knots = np.sort(np.ravel(knots).astype(float))
+        limits.at_most(len(knots), limits.BASIS_FUNCTIONS, f"Knots of {name}", "Use fewer.")
+    first = not state
+    basis = _STATEFUL[name](x, df, knots, *arguments, **options, _state=state)
+    if first and (np.diff(state["knots"]) < 0).any():
+        raise ValueError("a knot lies outside the data. Move it, or set lower_bound or upper_bound")
+    if name == "bs":
+        return basis
+    # Unconstrained, these columns sum to one, so they are coded as a factor's indicators are.
+    spans = state.setdefault("spans_intercept", state["constraints"] is None)
+    return FactorValues(basis, spans_intercept=spans, drop_field=1)

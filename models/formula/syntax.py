@@ -5,8 +5,9 @@ Factors are swapped for placeholders here, so that formulaic sees only the algeb
 
 from __future__ import annotations
 
+import ast
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -17,14 +18,11 @@ from formulaic.parser import DefaultFormulaParser
 
 from triptych import limits
 from triptych.errors import ModelError
-from triptych.models.formula.expressions import Expression, column_expression, parse_call
+from triptych.models.formula.expressions import Expression, column_expression, read_expression
+from triptych.models.formula.tokens import BACKTICKS, NAME, TOKEN, closing, outside_brackets, spelt
 
 type Term = tuple[Expression, ...]
 """The factors of an interaction; none for the intercept."""
-
-_TOKEN = re.compile(r"""`[^`]+`|"[^"]*"|'[^']*'|[^\W\d][\w.]*|\d[\w.]*|\|\||\*\*|\s+|.""")
-_CLOSING = {"(": ")", "{": "}"}
-_BACKTICKS = "Put a column's name in backticks if it has spaces or symbols: `my column`."
 
 
 def term_label(term: Term) -> str:
@@ -41,11 +39,14 @@ class GroupTerm:
 
 
 @dataclass(frozen=True)
-class Formula:
-    outcome: Expression
+class RightSide:
+    """What makes up one linear predictor."""
+
     terms: tuple[Term, ...]
     offsets: tuple[Expression, ...]
     groups: tuple[GroupTerm, ...]
+    named: tuple[str, ...]
+    """Every column that is written there, even if only to remove it."""
 
     @cached_property
     def predictors(self) -> dict[str, bool]:
@@ -59,32 +60,45 @@ class Formula:
         return columns | dict.fromkeys(by, True)
 
 
+@dataclass(frozen=True)
+class Formula(RightSide):
+    outcome: Expression
+
+
 def has_dot(text: str) -> bool:
-    return "." in _TOKEN.findall(text)
+    return "." in TOKEN.findall(text)
 
 
 def expand_dot(text: str, columns: Sequence[str]) -> str:
     """The formula with `.` written out as the sum of `columns`."""
     limits.at_most(len(columns), limits.COLUMNS, "Columns in '.'", "Name the ones to use.")
     others = f"({' + '.join(f'`{name}`' for name in columns) or 1})"
-    return "".join(others if token == "." else token for token in _TOKEN.findall(text))
+    return TOKEN.sub(lambda token: others if token[0] == "." else token[0], text)
 
 
 @lru_cache(maxsize=256)
 def parse(text: str, reserved: frozenset[str]) -> Formula:
     """Read a formula. Columns named like one of `reserved` keep backticks in their labels."""
     limits.at_most(len(text), limits.FORMULA_CHARACTERS, "Characters in the formula", "Use '.'.")
-    tokens = _TOKEN.findall(text)
-    tildes = [i for i in _outside_brackets(tokens) if tokens[i] == "~"]
-    if len(tildes) != 1:
+    left, right = sides(text)
+    outcome = read_expression(left)
+    if isinstance(outcome.tree, ast.Name):
+        outcome = _column(outcome.tree.id, frozenset())
+    return Formula(**vars(parse_right(right, reserved)), outcome=outcome)
+
+
+def sides(text: str) -> tuple[list[str], list[str]]:
+    """The tokens before and after the tilde."""
+    tokens = TOKEN.findall(text)
+    tildes = list(outside_brackets(tokens, "~"))
+    if len(tildes) != 1 or tildes == [0]:
         raise ModelError(f"A formula is 'outcome ~ predictors', with one tilde; got {text!r}.")
-    left, right = tokens[: tildes[0]], tokens[tildes[0] + 1 :]
-    outcomes = _Side(left, frozenset()).terms() if "".join(left).strip() else []
-    if [len(term) for term in outcomes if term] != [1]:
-        raise ModelError(
-            "The left of the tilde must be one column or one call, such as y, log(y) or I(a / b)."
-        )
-    side = _Side(right, reserved)
+    return tokens[: tildes[0]], tokens[tildes[0] + 1 :]
+
+
+def parse_right(tokens: list[str], reserved: frozenset[str]) -> RightSide:
+    """Read what follows a tilde."""
+    side = Side(tokens, reserved)
     terms, offsets, groups = [], [], []
     for term in side.terms():
         extra = [f for f in term if f.label in side.groups or f.function == "offset"]
@@ -96,84 +110,85 @@ def parse(text: str, reserved: frozenset[str]) -> Formula:
             offsets.append(term[0])
         else:
             groups += side.groups[term[0].label]
-    return Formula(outcomes[-1][0], tuple(terms), tuple(offsets), tuple(dict.fromkeys(groups)))
+    return RightSide(tuple(terms), tuple(offsets), tuple(dict.fromkeys(groups)), tuple(side.named))
 
 
-def _outside_brackets(tokens: list[str]) -> Iterator[int]:
-    depth = 0
-    for place, token in enumerate(tokens):
-        depth += (token in _CLOSING) - (token in _CLOSING.values())
-        if not depth:
-            yield place
+def _column(token: str, reserved: frozenset[str]) -> Expression:
+    name = token.strip("`")
+    return column_expression(name, f"`{name}`" if name in reserved or name.isdigit() else name)
 
 
-def _closing(tokens: list[str], opening: int) -> int:
-    depth = 0
-    for place in range(opening, len(tokens)):
-        depth += (tokens[place] in _CLOSING) - (tokens[place] in _CLOSING.values())
-        limits.at_most(depth, 50, "Depth of brackets", "Simplify the formula.")
-        if not depth:
-            return place
-    raise ModelError(f"A bracket is never closed in {''.join(tokens).strip()[:200]!r}.")
-
-
-class _Side:
+class Side:
     """A sum of terms, with each factor and each group term behind a placeholder."""
 
-    def __init__(self, tokens: list[str], reserved: frozenset[str]) -> None:
-        self._text, self._reserved = "".join(tokens).strip(), reserved
+    def __init__(self, tokens: list[str], reserved: frozenset[str] = frozenset()) -> None:
+        self._tokens, self._reserved = tokens, reserved
+        self.named: dict[str, bool] = {}
         self._factors: dict[Expression, str] = {}
         self.groups: dict[str, list[GroupTerm]] = {}
         self._algebra: list[str] = []
         place = 0
         while place < len(tokens):
             place = self._take(tokens, place) + 1
+        self._check(self._algebra)
 
     def _take(self, tokens: list[str], place: int) -> int:
         """Read the item that starts at `place`, and return where it ends."""
         token, end = tokens[place], place
-        is_name = token[0] == "_" or token[0].isalpha()
-        following = place + 1 + "".join(tokens[place + 1 : place + 2]).isspace()
-        if is_name and tokens[following : following + 1] == ["("]:
-            end = _closing(tokens, following)
-            self._add(parse_call("".join(tokens[place : end + 1])))
-        elif is_name or (token[0] == "`" and len(token) > 2):
-            name = token.strip("`")
-            awkward = name in self._reserved or name.isdigit()
-            self._add(column_expression(name, f"`{name}`" if awkward else name))
-        elif token == "{":
-            end = _closing(tokens, place)
-            self._add(parse_call(f"I({''.join(tokens[place + 1 : end])})"))
-        elif token == "(" and self._group(tokens[place + 1 : _closing(tokens, place)]):
-            end = _closing(tokens, place)
+        is_call = token[0] != "`" and NAME.fullmatch(token) and tokens[end + 1 : end + 2] == ["("]
+        if is_call or token == "{":
+            end = closing(tokens, place + bool(is_call))
+            self._add(self._call(tokens[place : end + 1]))
+        elif NAME.fullmatch(token):
+            self._add(_column(token, self._reserved))
+        elif token == "(" and self._group(tokens[place + 1 : closing(tokens, place)]):
+            end = closing(tokens, place)
         elif token in ("|", "||"):
             raise ModelError("A group term goes in brackets, as in y ~ x + (1 | group).")
-        elif token.isdigit() or token.isspace() or token in ("**", *"+-*/:^()"):
+        elif token.isdigit() or token in ("**", *"+-*/:^()"):
             self._algebra.append(token)
         else:
-            raise ModelError(f"The formula cannot hold {token!r}. {_BACKTICKS}")
+            raise ModelError(f"The formula cannot hold {token!r}. {BACKTICKS}")
         return end
 
+    def _call(self, tokens: list[str]) -> Expression:
+        return read_expression(tokens)
+
+    def _check(self, algebra: list[str]) -> None:
+        """R lets a bracketed 0 or 1 speak for the whole formula, and other programs do not."""
+        depth = 0
+        for before, token, after in zip(["", *algebra], algebra, [*algebra[1:], ""], strict=False):
+            depth += (token == "(") - (token == ")")
+            harmless = before in ("^", "**") or (before, token, after) == ("(", "1", ")")
+            if depth and token in ("0", "1") and not harmless:
+                raise ModelError(
+                    f"A 0 or 1 within brackets is ambiguous in {spelt(self._tokens)[:200]!r}. Keep "
+                    "or remove the intercept outside them. Arithmetic goes inside I(...)."
+                )
+
     def _add(self, factor: Expression) -> None:
-        self._algebra.append(f" {self._factors.setdefault(factor, f'f{len(self._factors)}')} ")
+        self._algebra.append(self._factors.setdefault(factor, f"f{len(self._factors)}"))
+        if factor.label not in self.groups:
+            self.named |= factor.columns
 
     def _group(self, inside: list[str]) -> bool:
-        bars = [i for i in _outside_brackets(inside) if inside[i] in ("|", "||")]
+        bars = list(outside_brackets(inside, "|", "||"))
         if not bars:
             return False
-        label = f"({''.join(inside)})"
-        effects = _Side(inside[: bars[0]], self._reserved)
-        by = _Side(inside[bars[0] + 1 :], frozenset())
+        label = f"({spelt(inside)})"
+        effects = type(self)(inside[: bars[0]], self._reserved)
+        by = type(self)(inside[bars[0] + 1 :])
         terms, units = tuple(effects.terms()), [term for term in by.terms() if term]
         offset = any(factor.function == "offset" for term in terms for factor in term)
         if effects.groups or by.groups or offset or not terms or not units:
             raise ModelError(f"{label} is not a group term such as (1 | g) or (1 + x | a/b).")
         self.groups[label] = [GroupTerm(terms, unit, inside[bars[0]] == "|") for unit in units]
+        self.named |= effects.named | by.named
         self._add(column_expression(label))
         return True
 
     def terms(self) -> list[Term]:
-        algebra = "".join(self._algebra).strip()
+        algebra = " ".join(self._algebra)
         factors = {placeholder: factor for factor, placeholder in self._factors.items()}
         limits.at_most(len(factors), limits.COLUMNS, "Terms in the formula", "Use fewer.")
         try:
@@ -187,8 +202,8 @@ class _Side:
             return [tuple(factors[name] for name in term if name != "1") for term in terms]
         except (FormulaicError, KeyError, TypeError, StopIteration) as error:
             raise ModelError(
-                f"{self._text[:200]!r} is not a sum of terms. Arithmetic goes inside I(...). "
-                + _BACKTICKS
+                f"{spelt(self._tokens)[:200]!r} is not a sum of terms. Arithmetic goes inside "
+                f"I(...). {BACKTICKS}"
             ) from error
 
 

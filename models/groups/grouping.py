@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from triptych import limits
-from triptych.errors import ModelError, listing
-from triptych.models import tables
+from triptych.errors import Finding, ModelError, listing
+from triptych.models import spellings, tables
 from triptych.models.arrays import Array
 from triptych.models.formula.design import Encoder
 from triptych.models.formula.expressions import Factor
@@ -66,6 +66,9 @@ def groupings(terms: Sequence[GroupTerm], encoder: Encoder) -> list[Grouping]:
             encoder.codes(f"| {unit}", Factor(factor))
         levels = encoder.coding.levels[f"| {unit}"]
         codes = tables.codes_of(factor, levels)
+        if near := spellings.near_misses(tables.levels_of(factor[codes < 0]), levels):
+            message = f"Some groups of {unit!r} are predicted as new ones.{near}"
+            encoder.findings.append(Finding("similar_levels", message))
         codes[codes < 0] = len(levels) + pd.factorize(factor.cat.codes.to_numpy()[codes < 0])[0]
         names: list[str] = []
         matrices, correlated = [], []

@@ -17,7 +17,7 @@ from triptych.models.groups.problem import MultilevelProblem
 from triptych.models.priors import Prior, Priors
 from triptych.models.protocol import Model, Problem
 from triptych.models.regression.problem import RegressionProblem
-from triptych.models.regression.reading import Recipe
+from triptych.models.regression.reading import SEEN, Recipe
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,7 +99,9 @@ class Regression(Model):
             taken = {*formula.outcome.columns, size, self.weights}
             taken |= {name for offset in formula.offsets for name in offset.columns}
             taken |= {c for group in formula.groups for f in group.by for c in f.columns}
-            formula = self._parse([c for c in map(str, frame.columns) if c.strip() not in taken])
+            written = {name.strip(): name for name in formula.named}  # so `- x` removes " x "
+            others = [c for c in map(str, frame.columns) if not {c, c.strip()} & taken]
+            formula = self._parse([written.get(c.strip(), c) for c in others])
         return Recipe(formula, FAMILIES[self.family](str(self.link)), size, self.weights)
 
     def clean(self, data: Any) -> tables.Table:
@@ -114,6 +116,9 @@ class Regression(Model):
         return replace(table, frame=table.frame[counted], kept=kept)
 
     def bind(self, data: Any, state: Mapping[str, Any] | None = None) -> Problem:
+        if state:  # the first fit has checked the names
+            data = tables.as_frame(data).copy(deep=False)
+            data.attrs[SEEN] = self._parse([]).named
         table = self.clean(data)
         if table.frame.empty:
             cause = "".join(f" {finding.message}" for finding in table.findings)

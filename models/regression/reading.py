@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import ast
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +10,7 @@ import pandas as pd
 
 from triptych import limits
 from triptych.errors import DataError, listing
-from triptych.models import tables
+from triptych.models import spellings, tables
 from triptych.models.arrays import Array
 from triptych.models.families.family import Family
 from triptych.models.formula.design import Encoder, check_levels
@@ -24,13 +21,11 @@ from triptych.models.outcomes import binary_levels, check_events, check_trials
 CLASSES = "~"
 """The key of the outcome's levels in a coding; no factor can have it as its label."""
 
-_LOG_SLOPES: dict[str, Callable[[Array], Array]] = {
-    "log": lambda y: -np.log(y),
-    "log2": lambda y: -np.log(y * math.log(2)),
-    "log10": lambda y: -np.log(y * math.log(10)),
-    "log1p": lambda y: -np.log1p(y),
-    "sqrt": lambda y: -np.log(4 * y) / 2,
-}
+SEEN = "triptych.columns"
+"""The key, in a clean frame's `attrs`, of the removed columns that the user's table had.
+
+Folds and updates hold only the columns in use, so these must not be asked of them.
+"""
 
 
 @dataclass(frozen=True)
@@ -47,6 +42,9 @@ class Recipe:
         outcome = self.formula.outcome
         if outcome.is_column and outcome.label in self.formula.predictors:
             raise DataError(f"The outcome {outcome.label!r} cannot be its own predictor.")
+        for name in self.formula.named:
+            if name not in frame.attrs.get(SEEN, ()) and name not in frame:
+                tables.column(frame, name)
         columns = {}
         for name, forced in {**outcome.columns, **self.formula.predictors}.items():
             values = tables.column(frame, name)
@@ -57,12 +55,17 @@ class Recipe:
             )
             if forced and values.dtype.kind in "iu" and (values.abs() > 2**53).any():
                 columns[name] = tables.as_factor(values)  # as floats, such IDs would merge
+            binary = self.family.reads == "binary" and name in outcome.columns  # last is success
+            if tables.is_factor(columns[name]) and not tables.is_factor(values) and not binary:
+                columns[name] = spellings.marks_last(columns[name])
         for name in filter(None, (self.size, self.weights)):
             columns[name] = tables.read_numbers(tables.column(frame, name))
         if self.weights:
             weights = columns[self.weights]
             tables.refuse_rows(weights.to_numpy() < 0, weights, "weights cannot be negative")
-        return pd.DataFrame(columns, copy=False)
+        clean = pd.DataFrame(columns, copy=False)
+        clean.attrs[SEEN] = tuple(name for name in self.formula.named if name not in columns)
+        return clean
 
     def _refuse_identifier(self, name: str, values: pd.Series) -> None:
         """A look at the first rows spares sorting a million levels before refusing them."""
@@ -97,6 +100,8 @@ class Recipe:
                     stated if len(stated) == 2 else binary_levels(value.values)
                 )
             levels = encoder.coding.levels.get(CLASSES) or binary_levels(value.values)
+            if encoder.learning:
+                encoder.findings += spellings.missing_marks(outcome.label, levels)
             codes = tables.codes_of(value.values, levels)
             tables.refuse_rows(
                 codes < 0, value.values, f"the outcome's levels are {listing(levels)}"
@@ -136,18 +141,16 @@ class Recipe:
         return codes.astype(float)
 
     def log_jacobian(self, frame: pd.DataFrame) -> Array | float | None:
-        """log |d outcome / d column| by row, for a known transform of one column plus a number."""
+        """log |d outcome / d column| by row, for a smooth and monotone function of one column.
+
+        Counts and censored rows have probabilities, not densities, and so take none.
+        """
         outcome = self.formula.outcome
         if outcome.is_column or outcome.function == "C":
             return 0.0
-        match outcome.tree:
-            case ast.Call(args=[ast.Name()]):
-                shift = 0.0
-            case ast.Call(
-                args=[ast.BinOp(ast.Name(), ast.Add(), ast.Constant(float() | int() as c))]
-            ):
-                shift = c
-            case _:
-                return None
-        slope = _LOG_SLOPES.get(str(outcome.function))
-        return slope(frame[next(iter(outcome.columns))].to_numpy(float) + shift) if slope else None
+        values = frame[next(iter(outcome.columns))]
+        slope = None if tables.is_factor(values) else outcome.slope(values.to_numpy(float))
+        censored = (self.sizes(frame) == 0) & (self.family.size_from == "event")
+        if slope is None or (slope[censored] < 0).any():  # that would censor on the other side
+            return None
+        return np.where(censored | self.family.discrete, 0.0, np.log(np.abs(slope)))

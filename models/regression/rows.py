@@ -51,7 +51,9 @@ class RegressionRows(Rows):
                 flags = columns[name].isin([0, 1]) | columns[name].isna()
                 tables.refuse_rows(~flags.to_numpy(), values, "the fit had True or False here")
                 columns[name] = columns[name].astype("boolean")
-        return pd.DataFrame(columns, frame.index, copy=False)
+        conformed = pd.DataFrame(columns, frame.index, copy=False)
+        conformed.attrs = problem.data.attrs
+        return conformed
 
     def __init__(self, problem: RegressionProblem, new: pd.DataFrame, scored: bool) -> None:
         recipe, self._family, self._problem = problem.recipe, problem.family, problem

@@ -95,8 +95,8 @@ def log_jacobians(problems: Mapping[str, Problem]) -> dict[str, Array | float]:
         if outcome.log_jacobian is None:
             raise ModelError(
                 f"{name!r} is a model of {outcome.label}, whose Jacobian is not known, "
-                "so it cannot be "
-                "compared with a model of another scale. Known: log, log2, log10, log1p and sqrt."
+                "so it cannot be compared with a model of another scale. Use a smooth, monotone "
+                "function of one column, and an increasing one if rows are censored."
             )
         jacobians[name] = outcome.log_jacobian
     return jacobians

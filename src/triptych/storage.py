@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from triptych import migrations
 from triptych.averaging import Average
 from triptych.errors import Finding, ModelError, StorageError, TriptychError
 from triptych.files import write_atomically
@@ -36,7 +37,7 @@ from triptych.models.regression.model import Regression
 from triptych.runtime import exclusive, numerics
 from triptych.side_by_side import Triptych
 
-FORMAT = 1
+FORMAT = 2
 type Build = Callable[[pd.DataFrame], Any]
 type Groups = dict[str, xr.Dataset]
 
@@ -209,9 +210,12 @@ def _result(
 
 
 def _fits(
-    stored: Mapping[str, Any], home: str, groups: Groups, build: Build | None
+    stored: dict[str, Any], home: str, groups: Groups, build: Build | None, format: int
 ) -> dict[Any, Fit]:
     table = pd.read_feather(io.BytesIO(groups[f"{home}/data"]["arrow"].to_numpy().tobytes()))
+    names = migrations.from_format_1(stored, table) if format == 1 else {}
+    if (draws := groups.get(f"{home}/posterior")) is not None:
+        groups[f"{home}/posterior"] = draws.rename({k: names[k] for k in draws if k in names})
     try:
         problem = _model(stored, build).restore(table, stored["state"])
         if stored["parameters"] not in (
@@ -241,7 +245,7 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Groups]:
             xr.open_datatree(file, engine="h5netcdf", decode_times=False) as tree,
         ):
             attributes = dict(tree.attrs)
-            ours = attributes.get("triptych_format") == FORMAT
+            ours = attributes.get("triptych_format") in range(1, FORMAT + 1)
             groups = {
                 node.path: node.to_dataset(inherit=False).load()
                 for node in tree.descendants
@@ -256,11 +260,11 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Groups]:
     if not ours:
         raise StorageError(
             f"{name} is in format {attributes['triptych_format']}, from a newer triptych, and this "
-            f"release reads format {FORMAT}. Upgrade triptych."
+            f"release reads formats up to {FORMAT}. Upgrade triptych."
         )
     if attributes.get("sha256") != _digest(str(attributes.get("triptych")), groups):
         raise StorageError(f"{name} is damaged or has been edited: its checksum does not match.")
-    return json.loads(attributes["triptych"]), groups
+    return json.loads(attributes["triptych"]) | {"format": attributes["triptych_format"]}, groups
 
 
 @numerics()
@@ -288,13 +292,13 @@ def load(
     try:
         if stored["kind"] == "Average":
             fits = {
-                name: _fits(own, f"/model_{i}", groups, build_of(name))["bayes"]
+                name: _fits(own, f"/model_{i}", groups, build_of(name), stored["format"])["bayes"]
                 for i, (name, own) in enumerate(stored["members"])
             }
             return Average(
                 fits, tuple(stored["weights"]), stored["method"], _findings(stored["findings"])
             )
-        fits = _fits(stored, "", groups, build_of(None))
+        fits = _fits(stored, "", groups, build_of(None), stored["format"])
         if stored["kind"] == "Triptych":
             return Triptych(fits, stored["missing"], Sampling(*stored["sampling"]), stored["seed"])
         return next(iter(fits.values()))
