@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
@@ -15,15 +15,14 @@ _MARK = re.compile(r"(?i:#?n/a|n\.a\.?)|nan|NaN|<NA>|NULL|[-–—.?]+|#[A-Z/0]+
 
 def _bare(level: Level) -> str:
     """A level without its case, spaces, outer stops and Unicode form."""
-    if not isinstance(level, str):
-        return str(level).casefold()
-    return "".join(unicodedata.normalize("NFKC", level).casefold().split()).strip(".\0")
+    return "".join(unicodedata.normalize("NFKC", str(level)).casefold().split()).strip(".\0")
 
 
-def similar_levels(name: str, levels: Sequence[Level]) -> list[Finding]:
+def similar_levels(name: str, levels: Iterable[Level]) -> list[Finding]:
     spellings: dict[str, list[Level]] = {}
     for level in levels:
-        spellings.setdefault(_bare(level), []).append(level)
+        if isinstance(level, str):
+            spellings.setdefault(_bare(level), []).append(level)
     alike = [level for group in spellings.values() if len(group) > 1 for level in group]
     message = (
         f"Column {name!r} has levels that differ only in case, spacing or encoding: "

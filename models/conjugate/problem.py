@@ -12,7 +12,7 @@ import pandas as pd
 import pymc as pm
 
 from triptych.errors import DataError, Finding, ModelError
-from triptych.models import tables
+from triptych.models import spellings, tables
 from triptych.models.arrays import Array, Random
 from triptych.models.conjugate import reading, segments
 from triptych.models.conjugate.rows import ConjugateRows
@@ -127,7 +127,7 @@ class ConjugateProblem(Problem, ClosedForm):
         alike = [
             f for name in model.keys if index is not self.segments for f in _similar(name, index)
         ]
-        alike += [] if model.statistics else tables.similar_levels(str(other.column), levels)
+        alike += [] if model.statistics else spellings.similar_levels(str(other.column), levels)
         earlier = [f for f in self.findings if f.code == "similar_levels" and not alike]
         return ConjugateProblem(
             model,
@@ -319,7 +319,7 @@ def _similar(name: str, index: pd.Index | None) -> list[Finding]:
     return (
         []
         if values is None or values.dtype.kind in "iufbmM"
-        else tables.similar_levels(name, values.unique())
+        else spellings.similar_levels(name, values.unique())
     )
 
 

@@ -5,11 +5,12 @@ Python's `ast` classes hold the tree and print its label. The tree is never comp
 
 import ast
 from collections.abc import Mapping
+from typing import Any
 
 from triptych.errors import ModelError
 from triptych.models.formula.tokens import BACKTICKS, LITERAL, NAME, spelt
 
-type Operators = Mapping[str, tuple[float, type]]
+type Operators = Mapping[str, tuple[float, Any]]
 """By token, how tightly an operator binds, and its node."""
 
 INFIX: Operators = {

@@ -94,12 +94,6 @@ def _numeric_flags(terms: Sequence[Term], encoder: Encoder) -> Iterator[Expressi
     return (flag for flag in flags if names(flags - {flag}) != names(flags))
 
 
-def _renamed(value: Any, rename: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {rename(key): _renamed(item, rename) for key, item in value.items()}
-    return value
-
-
 def from_format_1(stored: dict[str, Any], table: pd.DataFrame) -> dict[str, str]:
     """Restate one model's description and table in place. Returns new names of its variables."""
     if stored["model"] != "Regression":
@@ -142,7 +136,7 @@ def from_format_1(stored: dict[str, Any], table: pd.DataFrame) -> dict[str, str]
 
     def rename(name: str) -> str:
         for flag in numbers:
-            whole = rf"(^|^sd\(|^cor\(|:|, ){re.escape(flag.label)}(?=$|[:\[,]| \|)"
+            whole = rf"(^|^sd\(|^cor\(|[:\[]|, ){re.escape(flag.label)}(?=$|[:\[,]| \|)"
             new = ast.unparse(_times_one(flag).tree)
             name = re.sub(whole, r"\1" + new.replace("\\", r"\\"), name)
         return name
@@ -150,7 +144,9 @@ def from_format_1(stored: dict[str, Any], table: pd.DataFrame) -> dict[str, str]
     old = stored["parameters"]
     stored["parameters"] = [rename(name) for name in old]
     for holder in (arguments, state):
-        holder["priors"] = _renamed(holder["priors"], rename)
+        holder["priors"] = {rename(name): prior for name, prior in holder["priors"].items()}
+        for prior in (p for p in holder["priors"].values() if isinstance(p, dict)):
+            prior["centre"] = {rename(name): x for name, x in dict(prior["centre"]).items()}
     return {
         variable_name(name): variable_name(rename(name)) for name in old if rename(name) != name
     }
