@@ -78,6 +78,7 @@ def test_a_formula_is_not_code(term, tmp_path):
         "y ~ x ~ z",
         "y + ~ x",
         "2 ~ x",
+        "y ~ 1:g",
         "my y ~ x",
         "y ~ I(0 < x < 1)",
         "y ~ I(x, ",
@@ -96,6 +97,11 @@ def test_a_formula_is_not_code(term, tmp_path):
 def test_malformed_formulas_are_refused_at_once(formula):
     with pytest.raises(tp.ModelError):
         tp.Regression(formula)
+
+
+def test_a_list_is_not_a_term():
+    with pytest.raises(tp.DataError, match="is a list"):
+        tp.fit_ml(tp.Regression("y ~ I([x, z])"), line())
 
 
 def test_a_transform_that_fails_names_the_row():

@@ -37,7 +37,7 @@ def test_a_format_1_file_keeps_its_numbers_and_saves_again(name, tmp_path):
     [
         ("difference", "y ~ . - rowname - g"),
         ("nested_flag", "k ~ mark + flag/x"),
-        ("steps", "y ~ z:I(1 * (x > 0)) + (0 + I(1 * (x / z > 0)) + mark | g)"),
+        ("steps", "y ~ (0 + I(1 * (x / z > 0)) + mark | g) + z:I(1 * (x > 0))"),
         ("precedence", "y ~ I(k == (1 & flag)) + scale((~mark) * x) + I(((x > 0) | flag))"),
     ],
 )

@@ -160,6 +160,8 @@ class Encoder:
         if isinstance(value, Mapping):
             self._finite(expression, np.column_stack(list(value.values())))
             return value, len(value)
+        if isinstance(value, list):
+            raise DataError(f"{expression.label} is a list. Make each item a term of its own.")
         if np.ndim(value) == 2:
             return self._finite(expression, value), value.shape[1]
         if _is_flag(value):

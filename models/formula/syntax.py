@@ -155,15 +155,16 @@ class Side:
         return read_expression(tokens)
 
     def _check(self, algebra: list[str]) -> None:
-        """R lets a bracketed 0 or 1 speak for the whole formula, and other programs do not."""
+        """R lets a 0 or 1 speak for the whole formula wherever it stands, and others do not."""
         depth = 0
         for before, token, after in zip(["", *algebra], algebra, [*algebra[1:], ""], strict=False):
             depth += (token == "(") - (token == ")")
             harmless = before in ("^", "**") or (before, token, after) == ("(", "1", ")")
-            if depth and token in ("0", "1") and not harmless:
+            bound = depth or {before, after} & {":", "*", "/"}
+            if token in ("0", "1") and bound and not harmless:
                 raise ModelError(
-                    f"A 0 or 1 within brackets is ambiguous in {spelt(self._tokens)[:200]!r}. Keep "
-                    "or remove the intercept outside them. Arithmetic goes inside I(...)."
+                    f"A 0 or 1 within brackets or a product is ambiguous: {spelt(self._tokens)!r}. "
+                    "Keep or remove the intercept on its own. Arithmetic goes inside I(...)."
                 )
 
     def _add(self, factor: Expression) -> None:

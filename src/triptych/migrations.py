@@ -50,7 +50,7 @@ class _OldSide(Side):
         return read_expression(TOKEN.findall(_text(tree)))
 
     def _check(self, algebra: list[str]) -> None:
-        """A 0 or a 1 could stand in brackets, and held only there."""
+        """A 0 or a 1 could stand anywhere, and held only there."""
 
 
 def _sum(terms: Sequence[Term], spell: Callable[[Expression], str]) -> str:
