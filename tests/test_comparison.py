@@ -266,6 +266,6 @@ def test_loo_of_a_hopeless_model_is_a_number_with_a_warning():
         f: tp.fit_bayes(tp.Regression(f, "poisson"), data, seed=1, draws=200)
         for f in ("y ~ x", "y ~ 1")
     }
-    with pytest.warns(tp.TriptychWarning, match="unreliable|default_priors"):
+    with pytest.warns(tp.TriptychWarning, match="unreliable: .* too influential for PSIS"):
         table = tp.compare(fits)
     assert np.isfinite(table[["elpd_loo", "stacking_weight"]]).all(axis=None)

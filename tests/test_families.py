@@ -133,7 +133,8 @@ def test_everything_built_on_a_fit_works(case):
     effects = fits.effects("x")
     assert_allclose(effects["bayes", "sd"], effects["ml", "sd"], rtol=0.2)
     bridge, laplace = fits.evidence(), fits.evidence("laplace")
-    assert abs(bridge.log_evidence - laplace.log_evidence) < 0.05 + 3 * laplace.error
+    assert abs(bridge.log_evidence - laplace.log_evidence) < laplace.error + 3 * bridge.error
+    assert laplace.error < 0.05  # a wrong estimate would be excused by its own large error
     scores = tp.cross_validate(case.model(), data, folds=3, seed=1)
     assert (abs(scores["elpd"] - fits.ml.log_likelihood) < 20).all()
 

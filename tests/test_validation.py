@@ -46,7 +46,7 @@ def test_leave_one_out_of_a_coin():
 def test_an_unseen_level_is_skipped_for_all_and_counted():
     data = line()
     data.loc[7, "g"], data.loc[9, "x"] = "rare", np.nan
-    with pytest.warns(tp.TriptychWarning, match="unseen_level|rows_dropped"):
+    with pytest.warns(tp.TriptychWarning, match="unseen_level: Some held-out rows"):
         table = tp.cross_validate(tp.Regression("y ~ x + g"), data, folds=5, seed=1)
     assert table[["scored", "skipped"]].to_numpy().tolist() == [[58, 1]] * 3
 
