@@ -75,7 +75,7 @@ def posterior(problem: Problem, sampling: Sampling, rng: Random) -> Result:
         sample = _by_independence(problem, density, proposal, pilot, sampling, rng)
     sample = sample or _by_nuts(problem, density, frames, sampling, rng)
     places, layout = diagnostics.checked(problem.layout, sample.chains), problem.layout
-    wide = sample.table(0.95)["contraction"] < diagnostics.WIDE
+    wide = sample.wide()
     sample.findings += (
         *findings,
         *diagnostics.sampling_findings(

@@ -86,7 +86,7 @@ def ranking(
     segments, names = closed.segments, closed.parameter_names
     if segments is None:
         raise ModelError("`best` compares segments, so the model needs by=.")
-    if parameter is None and len(names) > 1 and names[0].startswith("p["):
+    if parameter is None and len(names) > 1 and closed.classes:
         raise ModelError(f"Say which share to compare, with parameter=. {choices('', names)}")
     if parameter not in (None, *names):
         raise ModelError(f"There is no parameter {parameter!r}. {choices(parameter, names)}")

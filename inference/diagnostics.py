@@ -8,6 +8,7 @@ from arviz_stats.base import array_stats
 from triptych.errors import Finding, listing
 from triptych.models.arrays import Array
 from triptych.models.layout import Layout
+from triptych.models.ranges import Ranges
 from triptych.runtime import exclusive
 
 CHECKS = ("r_hat", "ess_bulk", "ess_tail", "mcse")
@@ -74,8 +75,29 @@ def sampling_findings(names: Array, checks: Array, diverging: Array) -> list[Fin
     return findings
 
 
+def _width_ratio(posterior: Array, prior: Array) -> Array:
+    """An interval with an end that overflowed is endless, and as wide as any other such."""
+    own, whole = (
+        np.where(np.isinf(ends).any(axis=0), np.inf, np.ptp(ends, axis=0))
+        for ends in (posterior, prior)
+    )
+    return np.where(np.isinf(own) & np.isinf(whole), 1, own / whole)
+
+
+def hardly_informed(posterior: Array, prior: Array, lower: Array, upper: Array) -> Array:
+    """Which posterior intervals contracted by under `WIDE`. Each has a row of ends, low and high.
+
+    That must hold both as they stand and on the log or logit scale of their support, since each
+    scale alone misleads. A variance far above its prior is wide only as it stands, and a rate
+    pressed against zero only in its logarithm.
+    """
+    unconstrain = Ranges(lower, upper).straighten
+    unconstrained = _width_ratio(unconstrain(posterior), unconstrain(prior))
+    return np.asarray(np.minimum(_width_ratio(posterior, prior), unconstrained) > 1 - WIDE)
+
+
 def width_findings(wide: Array, named: Callable[[], str]) -> list[Finding]:
-    """`wide` flags the parameters whose contraction is under `WIDE`."""
+    """`wide` flags the parameters that are `hardly_informed`."""
     if not wide.any():
         return []
     message = (

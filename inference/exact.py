@@ -8,7 +8,7 @@ import numpy as np
 
 from triptych import limits
 from triptych.errors import Finding, listing
-from triptych.inference.diagnostics import WIDE, width_findings
+from triptych.inference.diagnostics import WIDE, hardly_informed, width_findings
 from triptych.inference.forecast import Forecast, Mixture, tails
 from triptych.inference.result import Estimate, Result
 from triptych.models.arrays import Array
@@ -120,15 +120,12 @@ class ExactPosterior(Result):
             )
             found.append(Finding("undefined_moment", message))
         # Quantiles are slow. These laws' 95% intervals are under 4.6 standard deviations wide.
-        widths = problem.prior_width(0.95)
-        doubtful = ~(4.6 * sd <= (1 - WIDE) * widths)
-        ends = np.array(tails(0.95))[:, None]
-        spans = [
-            np.ptp(law[own].quantile(ends), axis=0)
-            for law, own in zip(laws, np.split(doubtful, len(laws)), strict=True)
-        ]
-        wide = doubtful.copy()
-        wide[doubtful] = 1 - np.concatenate(spans) / widths[doubtful] < WIDE
+        prior, layout = _closed(problem).conditional_prior_interval(0.95), problem.layout
+        doubtful = ~(4.6 * sd < (1 - WIDE) * np.ptp(prior, axis=0))
+        q, ends = np.array(tails(0.95))[:, None], np.full(prior.shape, np.nan)
+        parts = zip(laws, np.split(doubtful, len(laws)), strict=True)
+        ends[:, doubtful] = np.hstack([law[own].quantile(q) for law, own in parts])
+        wide = hardly_informed(ends, prior, layout.lower, layout.upper)
         return (*found, *width_findings(wide, lambda: _named(problem, wide)))
 
     def table(self, level: float, places: Array | None = None) -> dict[str, Array]:
@@ -136,7 +133,7 @@ class ExactPosterior(Result):
         laws = _closed(self.problem).marginals()
         parts = [[law.call("mean"), law.call("std"), *law.quantile(ends)] for law in laws]
         estimate, sd, lower, upper = np.hstack([nothing, *parts])
-        contraction = 1 - (upper - lower) / self.problem.prior_width(level)
+        contraction = 1 - (upper - lower) / np.ptp(self.problem.prior_interval(level), axis=0)
         return {
             "estimate": estimate,
             "sd": sd,

@@ -9,12 +9,12 @@ import numpy as np
 from arviz_stats.base import array_stats
 
 from triptych.errors import Finding
-from triptych.inference.diagnostics import CHECKS
+from triptych.inference.diagnostics import CHECKS, hardly_informed
 from triptych.inference.forecast import Forecast, Mixture
 from triptych.inference.result import Result
 from triptych.models.arrays import Array
 from triptych.models.density import Method
-from triptych.models.protocol import Problem, Rows
+from triptych.models.protocol import Problem, Rows, equal_tailed
 
 
 @dataclass(eq=False)
@@ -45,9 +45,17 @@ class Sample(Result):
         }
         if places is not None:
             return columns
-        widths = np.where(fixed, np.nan, self.problem.prior_width(level)[chosen])
+        widths = np.where(fixed, np.nan, np.ptp(self.problem.prior_interval(level), 0)[chosen])
         checks = dict(zip(CHECKS, self.checks[:, chosen], strict=True))
         return columns | checks | {"contraction": 1 - (upper - lower) / widths}
+
+    def wide(self) -> Array:
+        """Which of the parameters shown the data hardly informed."""
+        problem, closed, layout = self.problem, self.problem.closed_form, self.problem.layout
+        prior = closed.conditional_prior_interval(0.95) if closed else problem.prior_interval(0.95)
+        shown = layout.shown
+        ends = equal_tailed(self.flat[:, shown], 0.95)
+        return hardly_informed(ends, prior[:, shown], layout.lower[shown], layout.upper[shown])
 
     def forecast(self, rows: Rows) -> Forecast:
         return Mixture(rows, self.flat)

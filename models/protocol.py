@@ -24,8 +24,8 @@ from triptych.models.layout import Layout
 from triptych.models.tables import Table, stack
 
 
-def interval_width(draws: Array, level: float) -> Array:
-    return np.asarray(np.ptp(np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], 0), 0))
+def equal_tailed(draws: Array, level: float) -> Array:
+    return np.asarray(np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0))
 
 
 class Model(ABC):
@@ -127,9 +127,9 @@ class Problem(ABC):
     def draw_prior(self, count: int, rng: Random) -> Array:
         """Draws of θ, with NaN for parameters whose prior is improper."""
 
-    def prior_width(self, level: float) -> Array:
-        """The width of each parameter's equal-tailed prior interval."""
-        return interval_width(self.draw_prior(4000, np.random.default_rng(0)), level)
+    def prior_interval(self, level: float) -> Array:
+        """Each parameter's equal-tailed prior interval: a row of lower ends, and one of upper."""
+        return equal_tailed(self.draw_prior(4000, np.random.default_rng(0)), level)
 
     def depends_on_order(self) -> bool:
         """Whether a row's place in the table, and not only its values, enters its density."""
@@ -285,6 +285,16 @@ class ClosedForm(ABC):
 
     @property
     @abstractmethod
+    def description(self) -> str:
+        """What the outcomes are taken to be, in words for a report."""
+
+    @property
+    @abstractmethod
+    def classes(self) -> bool:
+        """Whether the parameters are the shares of several classes."""
+
+    @property
+    @abstractmethod
     def parameter_names(self) -> list[str]: ...
 
     @property
@@ -298,6 +308,20 @@ class ClosedForm(ABC):
     @abstractmethod
     def marginals(self) -> list[Law]:
         """Each parameter's posterior, with an entry for each segment."""
+
+    @abstractmethod
+    def prior_law(self, place: int) -> Law: ...
+
+    @abstractmethod
+    def posterior_law(self, place: int) -> Law: ...
+
+    @abstractmethod
+    def log_profile(self, place: int, grid: Array) -> Array:
+        """The profile log likelihood of one element of θ, less its maximum."""
+
+    @abstractmethod
+    def conditional_prior_interval(self, level: float) -> Array:
+        """As `prior_interval`, but a prior that scales with the variance takes it as learned."""
 
     @abstractmethod
     def distribution(self) -> Any:

@@ -196,6 +196,78 @@ def test_modes_on_the_boundary_and_moments_that_do_not_exist():
     assert (estimates(fits.ml)["variance"], codes(fits.ml)) == (0, {"boundary"})
 
 
+def blamed(fit):
+    """The parameters that the data are said to have hardly informed."""
+    message = "".join(f.message for f in fit.diagnostics if f.code == "wide_posterior")
+    return [name for name in fit.summary().index if repr(name) in message]
+
+
+MANY = 20_000
+MEASURED = stats.norm.ppf(midpoints(0, 1, MANY)[0])
+
+
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [
+        (tp.NormalInverseGamma(0, 1, 2, 1), 1e3 * MEASURED),
+        (tp.NormalInverseGamma(0, 1, 2, 1), 141 * MEASURED),  # mu ends as wide as it began
+        (tp.NormalInverseGamma(0, 1e-3, 1e-3, 1e-3), 1e9 * MEASURED),
+        (tp.NormalInverseGamma(0, 1e-6, 1e-6, 1e-6), MEASURED),
+        (tp.NormalNormal(0, 1, 1), 1e3 + MEASURED),
+        (tp.GammaPoisson(1, 100), np.full(MANY, 1e5)),
+        (tp.GammaPoisson(1e-3, 1e-3), np.full(MANY, 3)),
+        (tp.GammaPoisson(1e-6, 1e-6), np.full(MANY, 3)),
+        (tp.GammaPoisson(1, 1), np.zeros(MANY)),  # as wide as ever in its logarithm
+        (tp.GammaExponential(1e-3, 1e-3), np.ones(MANY)),
+        (tp.BetaBinomial(1e-3, 1), np.arange(MANY) % 2),
+        (tp.BetaBinomial(1, 1e4), np.arange(MANY) % 2),
+        (tp.BetaBinomial(1, 1), np.zeros(MANY)),
+        (tp.DirichletMultinomial({0: 1e-3, 1: 1e-3, 2: 1}), np.arange(MANY) % 3),
+    ],
+    ids=lambda value: "rows" if isinstance(value, np.ndarray) else repr(value),
+)
+def test_many_rows_inform_a_parameter_whatever_its_prior_expected(model, data):
+    assert "wide_posterior" not in codes(tp.fit_bayes(model, data))
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "names"),
+    [
+        (tp.NormalInverseGamma(0, 1e4, 1, 1), MEASURED[50::100], ["mu"]),
+        (tp.NormalInverseGamma(0, 1, 1e4, 1e4), MEASURED[50::100], ["variance"]),
+        (tp.NormalInverseGamma(0, 1, 1e-3, 1e-3), [], ["mu", "variance"]),
+        (tp.NormalNormal(0, 1, 100), [1.0, 2.0], ["mu"]),
+        (tp.GammaPoisson(100, 100), [1, 2], ["rate"]),
+        (tp.GammaPoisson(1e-3, 1e-3), [], ["rate"]),
+        (tp.GammaExponential(2, 100, "t", "seen"), {"t": [1, 2], "seen": [0, 0]}, ["rate"]),
+        (tp.BetaBinomial(50, 50), [1, 0, 1], ["p"]),
+        (tp.DirichletMultinomial(50), list("aab"), ["p[a]", "p[b]"]),
+    ],
+)
+def test_a_parameter_that_rests_on_its_prior_is_named(model, data, names):
+    assert blamed(tp.fit_bayes(model, data)) == names
+
+
+def test_contraction_compares_the_intervals_as_they_stand():
+    fit = tp.fit_bayes(tp.NormalInverseGamma(0, 4, 3, 2), 1e3 * MEASURED)
+    table, priors = fit.summary(), [stats.t(6, 0, (2 / 12) ** 0.5), stats.invgamma(3, scale=2)]
+    widths = [np.ptp(prior.interval(0.95)) for prior in priors]
+    assert_allclose(table["contraction"], 1 - (table["upper"] - table["lower"]) / widths)
+
+
+def test_a_sampled_scale_far_above_its_prior_was_informed():
+    priors = {"sigma": tp.Prior("InverseGamma", alpha=3, beta=1)}
+    fit = tp.fit_bayes(tp.Regression("y ~ 1", priors=priors), {"y": 1e3 * MEASURED}, seed=1)
+    assert fit.summary().at["sigma", "contraction"] < 0
+    assert blamed(fit) == []
+
+
+@pytest.mark.slow
+def test_nuts_judges_the_location_given_the_variance_too():
+    model = tp.NormalInverseGamma(0, 1, 2, 1)
+    assert blamed(tp.fit_bayes(model, 1e3 * MEASURED, seed=1, sampler="nuts")) == []
+
+
 @pytest.mark.parametrize("by", [None, "s", ["s", "seen"]])
 @each_pair
 @given(order=st.permutations(range(8)), cuts=st.lists(st.integers(0, 8), max_size=4))

@@ -1,7 +1,5 @@
 """Normal measurements: with the noise known, and with its variance learned too."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -9,21 +7,20 @@ import numpy as np
 import pymc as pm
 from scipy import special, stats
 
-from triptych.models import tables
 from triptych.models.arrays import Array, Random, Tensor
-from triptych.models.conjugate.pair import By, Pair
+from triptych.models.conjugate.model import ConjugateModel
+from triptych.models.conjugate.pair import By, Levels, Sizes
 from triptych.models.laws import Law, Normal
 
 
-class _Normals(Pair):
+class _Normals(ConjugateModel):
     """The mean is kept as an anchor, one of the values, plus a small shift. Values near 1e9 then
     lose no digits in their differences, however the batches fall (Chan et al. 1983)."""
 
+    finite = ("mu",)
     statistics = ("count", "anchor", "shift", "squares")
 
-    def summarise(
-        self, y: Array, size: Array | None, codes: Array, shape: tuple[int, int]
-    ) -> Array:
+    def summarise(self, y: Array, size: Sizes, codes: Array, shape: tuple[int, int]) -> Array:
         anchor, count = np.zeros(shape[1]), np.bincount(codes, minlength=shape[1])
         anchor[codes] = y
         gaps = y - anchor[codes]
@@ -39,7 +36,7 @@ class _Normals(Pair):
         squares = np.maximum(first[3] + sign * second[3] + gap**2 * first[0] * share, 0)
         return np.array([count, anchor, first[2] + gap * share, squares * (count > 0)])
 
-    def constant(self, y: Array, size: Array | None) -> float:
+    def constant(self, y: Array, size: Sizes) -> float:
         return float(-len(y) * np.log(2 * np.pi) / 2)
 
     def _gap(self, statistics: Array, mu: Array | float) -> Array:
@@ -47,19 +44,14 @@ class _Normals(Pair):
         return np.asarray((statistics[1] - mu) + statistics[2])
 
     def _log_kernel(self, mu: Array, variance: Array | float, statistics: Array) -> Array:
-        count, squares = (
-            statistics[0],
-            statistics[3] + statistics[0] * self._gap(statistics, mu) ** 2,
-        )
+        count = statistics[0]
+        squares = statistics[3] + count * self._gap(statistics, mu) ** 2
         terms = -count * np.log(variance) / 2 - np.where(squares == 0, 0, squares / (2 * variance))
         return np.where(count > 0, terms, 0)
 
     def _observe(self, mu: Tensor, variance: Tensor, statistics: Array) -> None:
         count = np.maximum(statistics[0], 1e-200)
         pm.Normal("mean", mu, (variance / count) ** 0.5, observed=statistics[1] + statistics[2])
-
-    def mean(self, first: Array, size: Array) -> Array:
-        return first
 
 
 @dataclass(frozen=True, repr=False)
@@ -89,6 +81,7 @@ class NormalNormal(_Normals):
     outcome: str | None = None
     by: By = None
 
+    description = "normal measurements with an unknown mean mu and known noise"
     positive = ("sigma", "noise")
     parameters: ClassVar = {"mu": (-np.inf, np.inf)}
 
@@ -98,23 +91,17 @@ class NormalNormal(_Normals):
         mean = statistics[1] + (statistics[2] - self._gap(statistics, self.mu) * kappa / total)
         return mean, self.noise / np.sqrt(total)
 
-    def priors(self, levels: list[tables.Level]) -> dict[str, Any]:
+    def priors(self, levels: Levels) -> dict[str, Any]:
         return {"mu": f"Normal(mu={self.mu:g}, sigma={self.sigma:g})"}
 
-    def declare(
-        self, statistics: Array, dims: tuple[str, ...], levels: list[tables.Level]
-    ) -> list[Tensor]:
-        mu = pm.Normal("mu", self.mu, self.sigma, dims=dims or None)
+    def declare(self, statistics: Array, dims: tuple[str, ...]) -> None:
+        mu = pm.Normal("mu", self.mu, self.sigma, dims=dims)
         self._observe(mu, self.noise**2, statistics)
-        return [mu]
 
     def log_kernel(self, theta: Array, statistics: Array) -> Array:
         return self._log_kernel(theta[0], self.noise**2, statistics)
 
-    def log_prior(self, theta: Array) -> Array:
-        return np.asarray(stats.norm.logpdf(theta[0], self.mu, self.sigma))
-
-    def log_evidence(self, statistics: Array) -> Array:
+    def log_normaliser(self, statistics: Array) -> Array:
         count, inflation = statistics[0], 1 + statistics[0] * (self.sigma / self.noise) ** 2
         squares = statistics[3] + count * self._gap(statistics, self.mu) ** 2 / inflation
         return np.asarray(
@@ -168,6 +155,7 @@ class NormalInverseGamma(_Normals):
     outcome: str | None = None
     by: By = None
 
+    description = "normal measurements with an unknown mean mu and an unknown variance"
     positive = ("kappa", "alpha", "beta")
     parameters: ClassVar = {"mu": (-np.inf, np.inf), "variance": (0.0, np.inf)}
 
@@ -178,21 +166,18 @@ class NormalInverseGamma(_Normals):
         mu = statistics[1] + (statistics[2] - gap * self.kappa / kappa)
         return mu, kappa, self.alpha + count / 2, beta
 
-    def priors(self, levels: list[tables.Level]) -> dict[str, Any]:
+    def priors(self, levels: Levels) -> dict[str, Any]:
         return {
             "mu": f"Normal(mu={self.mu:g}, sigma=sqrt(variance / {self.kappa:g}))",
             "variance": f"InverseGamma(alpha={self.alpha:g}, beta={self.beta:g})",
         }
 
-    def declare(
-        self, statistics: Array, dims: tuple[str, ...], levels: list[tables.Level]
-    ) -> list[Tensor]:
-        variance = pm.InverseGamma("variance", self.alpha, self.beta, dims=dims or None)
-        mu = pm.Normal("mu", self.mu, (variance / self.kappa) ** 0.5, dims=dims or None)
+    def declare(self, statistics: Array, dims: tuple[str, ...]) -> None:
+        variance = pm.InverseGamma("variance", self.alpha, self.beta, dims=dims)
+        mu = pm.Normal("mu", self.mu, (variance / self.kappa) ** 0.5, dims=dims)
         self._observe(mu, variance, statistics)
         spare = np.maximum(statistics[0] - 1, 0)  # the squares are variance times a χ² with these
         pm.Potential("squares", -(spare * pm.math.log(variance) + statistics[3] / variance) / 2)
-        return [mu, variance]
 
     def log_kernel(self, theta: Array, statistics: Array) -> Array:
         return self._log_kernel(theta[0], theta[1], statistics)
@@ -201,12 +186,9 @@ class NormalInverseGamma(_Normals):
         prior = stats.normal_inverse_gamma(self.mu, self.kappa, self.alpha, self.beta)
         return np.asarray(prior.logpdf(*theta))
 
-    def log_evidence(self, statistics: Array) -> Array:
-        def log_volume(_: Any, kappa: Any, alpha: Any, beta: Any) -> Any:
-            return special.gammaln(alpha) - alpha * np.log(beta) - np.log(kappa) / 2
-
-        prior = log_volume(self.mu, self.kappa, self.alpha, self.beta)
-        return np.asarray(log_volume(*self._posterior(statistics)) - prior)
+    def log_normaliser(self, statistics: Array) -> Array:
+        _, kappa, alpha, beta = self._posterior(statistics)
+        return np.asarray(special.gammaln(alpha) - alpha * np.log(beta) - np.log(kappa) / 2)
 
     def peak(self, statistics: Array, prior: bool, q: Array) -> tuple[Array, Array, Array]:
         q = q[:, 0]
@@ -217,10 +199,8 @@ class NormalInverseGamma(_Normals):
             ends = [mu + z * sds[0], variance * np.exp(z * sds[1] / variance)]
         else:  # exact t and χ² intervals, as in a regression on a constant
             count, squares = statistics[0], np.where(statistics[3] > 0, statistics[3], np.nan)
-            mu, variance = (
-                np.where(count > 0, self._gap(statistics, 0.0), np.nan),
-                statistics[3] / count,
-            )
+            mu = np.where(count > 0, self._gap(statistics, 0.0), np.nan)
+            variance = statistics[3] / count
             sds = [np.sqrt(squares / (count - 1) / count), squares / count * np.sqrt(2 / count)]
             ends = [
                 mu + special.stdtrit(count - 1, q) * sds[0],
@@ -234,6 +214,19 @@ class NormalInverseGamma(_Normals):
             Law(stats.t, 2 * alpha, mu, np.sqrt(beta / (alpha * kappa))),
             Law(stats.invgamma, alpha, scale=beta),
         ]
+
+    def prior_quantiles(self, statistics: Array, q: Array) -> Array:
+        _, _, alpha, beta = self._posterior(statistics)
+        shapes, places = np.unique(alpha, return_inverse=True)  # quantiles are slow
+        t = stats.t.ppf(q[:, None], 2 * shapes)[:, places]
+        ends = super().prior_quantiles(statistics, q)
+        ends[:, 0] = self.mu + t * np.sqrt(beta / (alpha * self.kappa))
+        return ends
+
+    def profile_path(self, best: Array, k: int, grid: Array) -> Array:
+        mu, variance = best
+        path = (grid, variance + (grid - mu) ** 2) if k == 0 else (np.full_like(grid, mu), grid)
+        return np.array(path)
 
     def distribution(self, statistics: Array) -> Any:
         return stats.normal_inverse_gamma(*self._posterior(statistics))

@@ -3,27 +3,29 @@
 Statistics are arrays of (statistics, segments), and parameters of (parameters, ...).
 """
 
-from __future__ import annotations
-
-import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from numbers import Real
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from triptych.errors import ModelError
+from triptych.errors import DataError
 from triptych.models import tables
-from triptych.models.arrays import Array, Random, Tensor
-from triptych.models.conjugate import reading
-from triptych.models.conjugate.problem import ConjugateProblem
+from triptych.models.arrays import Array, Random
+from triptych.models.families.kinds import count_faults
 from triptych.models.laws import Law
-from triptych.models.protocol import Model, Problem
+from triptych.models.protocol import Model
 
 type By = str | Sequence[str] | None
+type Levels = list[tables.Level]
+type Sizes = Array | None
+
+
+def check_counts(values: pd.Series) -> None:
+    for bad, reason in count_faults(values.to_numpy(float)):
+        tables.refuse_rows(bad, values, reason)
 
 
 def log_factorials(counts: Array) -> float:
@@ -35,36 +37,24 @@ def log_factorials(counts: Array) -> float:
 
 
 class Pair(Model):
-    """A likelihood with its conjugate prior. Subclasses are frozen dataclasses."""
+    """A likelihood with its conjugate prior."""
 
     outcome: str | None
     by: By
-    positive: ClassVar[tuple[str, ...]]
-    """The arguments that must be above zero; `mu` may be any number."""
+    description: ClassVar[str]
+    """What the outcomes are taken to be, in words for a report."""
     parameters: ClassVar[dict[str, tuple[float, float]]]
     """Each parameter's support."""
     statistics: ClassVar[tuple[str, ...]]
     size_from: ClassVar[str | None] = None
+    """The argument that names a column of sizes: trials, exposures, event flags or counts."""
+    size_scales: ClassVar[bool] = False
+    """Whether an outcome grows with its size, which new rows then need too."""
+    censors: ClassVar[bool] = False
+    """Whether a size of zero marks a censored row."""
+    classes: ClassVar[bool] = False
+    """Whether the outcome is a class. Each level then has a share, and sizes repeat rows."""
     discrete: ClassVar[bool] = False
-
-    def __post_init__(self) -> None:
-        for name in (*self.positive, *(["mu"] if hasattr(self, "mu") else [])):
-            value, least = getattr(self, name), -math.inf if name == "mu" else 0
-            if (
-                isinstance(value, bool)
-                or not isinstance(value, Real)
-                or not least < float(value) < math.inf
-            ):
-                kind = "finite" if name == "mu" else "positive"
-                raise ModelError(f"`{name}` must be a {kind} number; got {value!r}.")
-            object.__setattr__(self, name, float(value))
-        if isinstance(self.by, list | tuple):
-            object.__setattr__(self, "by", tuple(self.by) or None)
-        names = [name for name in (self.outcome, self.size_column, *self.keys) if name is not None]
-        if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
-            raise ModelError(
-                "The outcome, `by` and the other columns must be given by distinct names."
-            )
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -74,37 +64,31 @@ class Pair(Model):
     def size_column(self) -> str | None:
         return getattr(self, self.size_from) if self.size_from else None
 
-    def clean(self, data: Any) -> tables.Table:
-        return reading.clean(self, data)
+    @property
+    def binary(self) -> bool:
+        return False
 
-    def bind(self, data: Any, state: Mapping[str, Any] | None = None) -> Problem:
-        return ConjugateProblem.empty(self).extend(data)
+    def statistic_names(self, levels: Levels) -> Sequence[tables.Level]:
+        return self.statistics
 
-    def restore(self, data: pd.DataFrame, state: Mapping[str, Any]) -> Problem:
-        return ConjugateProblem.restore(self, data, state)
-
-    def arguments(self) -> dict[str, Any]:
-        return dict(vars(self))
-
-    def __repr__(self) -> str:
-        values = {key: value for key, value in vars(self).items() if value is not None}
-        shown = (
-            f"{k}={v:.15g}" if isinstance(v, float) else f"{k}={v!r}" for k, v in values.items()
-        )
-        return f"{type(self).__name__}({', '.join(shown)})"
+    def parameter_names(self, levels: Levels) -> list[str]:
+        return list(self.parameters)
 
     # The data
 
     def read(self, values: pd.Series) -> pd.Series:
         return tables.read_numbers(values)
 
-    def levels(self, values: pd.Series | None, known: list[tables.Level]) -> list[tables.Level]:
+    def levels(self, values: pd.Series, known: Levels) -> Levels:
         """The outcome's levels, once `values` have been seen too."""
         return known
 
-    def encode(
-        self, values: pd.Series, size: pd.Series | None, levels: list[tables.Level]
-    ) -> Array:
+    def merge_levels(self, known: Levels, met: Levels) -> Levels:
+        if known and met and met != known:
+            raise DataError(f"The outcome's levels were {known} and are now {met}.")
+        return known or met
+
+    def encode(self, values: pd.Series, size: pd.Series | None, levels: Levels) -> Array:
         """The outcomes as numbers, refusing impossible ones."""
         return np.asarray(values)
 
@@ -112,47 +96,59 @@ class Pair(Model):
         """Refuse impossible trials, exposures, counts or event flags."""
 
     @abstractmethod
-    def summarise(
-        self, y: Array, size: Array | None, codes: Array, shape: tuple[int, int]
-    ) -> Array:
+    def summarise(self, y: Array, size: Sizes, codes: Array, shape: tuple[int, int]) -> Array:
         """The statistics of each segment, in an array of that shape."""
 
     def combine(self, first: Array, second: Array, sign: int = 1) -> Array:
         """The statistics of both batches or, with `sign` −1, of the first without the second."""
         return np.asarray(first + sign * second)
 
-    def constant(self, y: Array, size: Array | None) -> float:
+    def constant(self, y: Array, size: Sizes) -> float:
         """The part of the log likelihood that does not depend on the parameters."""
         return 0.0
+
+    def fingerprint(self, y: Array, size: Sizes, levels: Levels) -> int:
+        return tables.fingerprint(y, size)
 
     # The mathematics
 
     @abstractmethod
-    def priors(self, levels: list[tables.Level]) -> dict[str, Any]: ...
+    def priors(self, levels: Levels) -> dict[str, Any]: ...
 
     @abstractmethod
-    def declare(
-        self, statistics: Array, dims: tuple[str, ...], levels: list[tables.Level]
-    ) -> list[Tensor]:
-        """Inside a PyMC model: the priors, which are returned, and the statistics' likelihood."""
+    def declare(self, statistics: Array, dims: tuple[str, ...]) -> None:
+        """Inside a PyMC model: the priors, and the statistics' likelihood."""
 
     @abstractmethod
     def log_kernel(self, theta: Array, statistics: Array) -> Array:
         """The log likelihood less its `constant`; θ is (parameters, draws, segments)."""
 
-    @abstractmethod
-    def log_prior(self, theta: Array) -> Array: ...
+    def log_prior(self, theta: Array) -> Array:
+        [prior] = self.marginals(np.zeros((len(self.statistics), 1)))
+        return prior.call("logpdf", theta[0])
 
     @abstractmethod
-    def log_evidence(self, statistics: Array) -> Array:
-        """Less the `constant`."""
+    def log_normaliser(self, statistics: Array) -> Array:
+        """Of the posterior. Less the prior's, it is the log evidence without the `constant`."""
 
     @abstractmethod
     def peak(self, statistics: Array, prior: bool, q: Array) -> tuple[Array, Array, Array]:
         """The mode, its standard error, and interval ends of (q, parameters, segments)."""
 
+    def profile_path(self, best: Array, k: int, grid: Array) -> Array:
+        """The likeliest θ with parameter `k` at each value of `grid`. `best` is the ML estimate."""
+        return grid[None]
+
     @abstractmethod
     def marginals(self, statistics: Array) -> list[Law]: ...
+
+    def prior_quantiles(self, statistics: Array, q: Array) -> Array:
+        """(q, parameters, segments). A prior that scales with the variance takes it as learned."""
+        laws = self.marginals(np.zeros((len(statistics), 1)))
+        ends = np.empty((len(q), len(laws), statistics.shape[1]))
+        for k, law in enumerate(laws):
+            ends[:, k] = law.quantile(q[:, None])
+        return ends
 
     def distribution(self, statistics: Array) -> Any:
         return self.marginals(statistics)[0].frozen()

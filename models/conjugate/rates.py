@@ -1,7 +1,5 @@
 """Rates of events: the Gamma–Poisson and the Gamma–Exponential."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,14 +9,14 @@ import pymc as pm
 from scipy import special, stats
 
 from triptych.models import tables
-from triptych.models.arrays import Array, Tensor
-from triptych.models.conjugate.pair import By, Pair, log_factorials
-from triptych.models.families.kinds import count_faults
+from triptych.models.arrays import Array
+from triptych.models.conjugate.model import ConjugateModel
+from triptych.models.conjugate.pair import By, Levels, Sizes, check_counts, log_factorials
 from triptych.models.laws import Law
 from triptych.models.outcomes import check_events
 
 
-class _Rates(Pair):
+class _Rates(ConjugateModel):
     """The likelihood is rate^events · exp(−rate · time), and the prior Gamma(alpha, beta)."""
 
     alpha: float
@@ -31,28 +29,21 @@ class _Rates(Pair):
     def _shape_and_rate(self, statistics: Array) -> tuple[Array, Array]:
         return self.alpha + statistics[0], self.beta + statistics[1]
 
-    def priors(self, levels: list[tables.Level]) -> dict[str, Any]:
+    def priors(self, levels: Levels) -> dict[str, Any]:
         return {"rate": f"Gamma(alpha={self.alpha:g}, beta={self.beta:g})"}
 
-    def declare(
-        self, statistics: Array, dims: tuple[str, ...], levels: list[tables.Level]
-    ) -> list[Tensor]:
-        rate = pm.Gamma("rate", self.alpha, self.beta, dims=dims or None)
+    def declare(self, statistics: Array, dims: tuple[str, ...]) -> None:
+        rate = pm.Gamma("rate", self.alpha, self.beta, dims=dims)
         pm.Poisson("events", rate * np.maximum(statistics[1], 1e-300), observed=statistics[0])
-        return [rate]
 
     def log_kernel(self, theta: Array, statistics: Array) -> Array:
         events, time = statistics
         terms = special.xlogy(events, theta[0]) - theta[0] * time
         return np.where((events == 0) & (time == 0), 0, terms)
 
-    def log_prior(self, theta: Array) -> Array:
-        return self.log_kernel(theta, np.array([self.alpha - 1, self.beta]))
-
-    def log_evidence(self, statistics: Array) -> Array:
+    def log_normaliser(self, statistics: Array) -> Array:
         shape, rate = self._shape_and_rate(statistics)
-        prior = special.gammaln(self.alpha) - self.alpha * np.log(self.beta)
-        return np.asarray(special.gammaln(shape) - shape * np.log(rate) - prior)
+        return np.asarray(special.gammaln(shape) - shape * np.log(rate))
 
     def peak(self, statistics: Array, prior: bool, q: Array) -> tuple[Array, Array, Array]:
         shape, time = self._shape_and_rate(statistics) if prior else statistics
@@ -93,30 +84,30 @@ class GammaPoisson(_Rates):
     exposure: str | None = None
     by: By = None
 
+    description = "counts of events that occur independently at a steady rate"
     size_from = "exposure"
+    size_scales = True
     discrete = True
 
     def check_size(self, size: pd.Series) -> None:
         tables.refuse_rows(size.to_numpy() < 0, size, "an exposure cannot be negative")
 
-    def encode(
-        self, values: pd.Series, size: pd.Series | None, levels: list[tables.Level]
-    ) -> Array:
+    def encode(self, values: pd.Series, size: pd.Series | None, levels: Levels) -> Array:
         y = np.asarray(values)
-        for bad, reason in count_faults(y):
-            tables.refuse_rows(bad, values, reason)
+        check_counts(values)
         if size is not None:
             tables.refuse_rows((y > 0) & (size.to_numpy() == 0), values, "its exposure is zero")
         return y
 
-    def summarise(
-        self, y: Array, size: Array | None, codes: Array, shape: tuple[int, int]
-    ) -> Array:
+    def summarise(self, y: Array, size: Sizes, codes: Array, shape: tuple[int, int]) -> Array:
         return np.array([np.bincount(codes, y, shape[1]), np.bincount(codes, size, shape[1])])
 
-    def constant(self, y: Array, size: Array | None) -> float:
+    def constant(self, y: Array, size: Sizes) -> float:
         exposed = 0.0 if size is None else float(y @ np.log(np.maximum(size, 1e-300)))
         return exposed - log_factorials(y)
+
+    def fingerprint(self, y: Array, size: Sizes, levels: Levels) -> int:
+        return tables.fingerprint(y)  # an exposure is a predictor, and no part of the outcome
 
     def sampling(self, theta: Array, size: Array) -> Law:
         return Law(stats.poisson, theta[0] * size)
@@ -153,20 +144,18 @@ class GammaExponential(_Rates):
     event: str | None = None
     by: By = None
 
+    description = "waiting times for an event that occurs at a steady rate"
     size_from = "event"
+    censors = True
 
     def check_size(self, size: pd.Series) -> None:
         check_events(size)
 
-    def encode(
-        self, values: pd.Series, size: pd.Series | None, levels: list[tables.Level]
-    ) -> Array:
+    def encode(self, values: pd.Series, size: pd.Series | None, levels: Levels) -> Array:
         tables.refuse_rows(values.to_numpy() < 0, values, "a wait cannot be negative")
         return np.asarray(values)
 
-    def summarise(
-        self, y: Array, size: Array | None, codes: Array, shape: tuple[int, int]
-    ) -> Array:
+    def summarise(self, y: Array, size: Sizes, codes: Array, shape: tuple[int, int]) -> Array:
         return np.array([np.bincount(codes, size, shape[1]), np.bincount(codes, y, shape[1])])
 
     def sampling(self, theta: Array, size: Array) -> Law:

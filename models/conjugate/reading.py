@@ -1,17 +1,13 @@
 """A conjugate model's data as a clean table."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from triptych.errors import DataError, listing
 from triptych.models import tables
-
-if TYPE_CHECKING:
-    from triptych.models.conjugate.pair import Pair
+from triptych.models.conjugate.pair import Pair
 
 
 def as_frame(model: Pair, data: Any, outcome: str | None) -> pd.DataFrame:
@@ -38,10 +34,10 @@ def outcome_name(model: Pair, frame: pd.DataFrame, earlier: str | None) -> str:
     return others[0]
 
 
-def segment_keys(frame: pd.DataFrame, names: tuple[str, ...]) -> pd.Index:
-    if len(names) > 1:
-        return pd.MultiIndex.from_frame(frame[list(names)])
-    return pd.Index(frame[names[0]], copy=False)
+def segment_keys(model: Pair, frame: pd.DataFrame) -> pd.Index | None:
+    if len(model.keys) > 1:
+        return pd.MultiIndex.from_frame(frame[list(model.keys)])
+    return pd.Index(frame[model.keys[0]], copy=False) if model.keys else None
 
 
 def clean(model: Pair, data: Any, earlier: str | None = None) -> tables.Table:

@@ -1,9 +1,7 @@
 """New rows for a conjugate model."""
 
-from __future__ import annotations
-
 from copy import copy
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,11 +10,13 @@ from triptych.errors import DataError, Finding, listing
 from triptych.models import tables
 from triptych.models.arrays import Array, Random
 from triptych.models.conjugate import reading, segments
+from triptych.models.conjugate.sufficient import Sufficient
 from triptych.models.laws import Law
 from triptych.models.protocol import Rows
 
-if TYPE_CHECKING:
-    from triptych.models.conjugate.problem import ConjugateProblem
+
+def _unseen(what: str) -> Finding:
+    return Finding("unseen_level", f"The fit never saw {what}, which get NaN.")
 
 
 class ConjugateRows(Rows):
@@ -24,22 +24,23 @@ class ConjugateRows(Rows):
 
     _statistics: Array | None = None
 
-    def __init__(self, problem: ConjugateProblem, new: Any, scored: bool) -> None:
-        model, index, findings = problem.model, problem.segments, []
-        self._problem, self._model, self.classes = problem, model, not model.statistics
-        self.names = tuple(problem.levels) if self.classes else (problem.column or "y",)  # type: ignore[arg-type]
+    def __init__(self, fitted: Sufficient, new: Any, scored: bool) -> None:
+        model, index, findings = fitted.model, fitted.segments, []
+        self._fitted, self._model = fitted, model
+        self.classes, self.binary = model.classes, model.binary
+        self.names = tuple(fitted.levels) if self.classes else (fitted.column or "y",)  # type: ignore[arg-type]
         self.discrete = (model.discrete,) * len(self.names)
         if new is None and scored:
             raise DataError("A conjugate fit keeps no rows. Pass the rows to score.")
         if new is None:
             frame = pd.DataFrame(index=[0]) if index is None else index.to_frame()
         else:
-            frame = reading.as_frame(model, new, model.outcome or problem.column)
+            frame = reading.as_frame(model, new, model.outcome or fitted.column)
         if scored and len(frame):
-            table = reading.clean(model, frame, problem.column)
+            table = reading.clean(model, frame, fitted.column)
         else:
             columns = {key: tables.key_column(frame, key) for key in model.keys}
-            sized = model.size_column if model.size_from in ("trials", "exposure") else None
+            sized = model.size_column if model.size_scales else None
             if sized and tables.has_column(frame, sized):
                 columns[sized] = tables.read_numbers(tables.column(frame, sized))
             elif sized and new is not None:
@@ -49,50 +50,39 @@ class ConjugateRows(Rows):
         self.index, self.usable, frame = frame.index, table.kept.copy(), table.frame
         codes = np.zeros(len(frame), dtype=np.intp)
         if index is not None and len(frame):
-            codes, met = segments.distinct(reading.segment_keys(frame, model.keys))
+            codes, met = segments.distinct(reading.segment_keys(model, frame))
             places = index.get_indexer(met)
             if (codes := places[codes]).min() < 0:
-                message = (
-                    f"The fit never saw the segments {listing(met[places < 0])}, which get NaN."
-                )
-                findings.append(Finding("unseen_level", message))
+                findings.append(_unseen(f"the segments {listing(met[places < 0])}"))
         sizes = frame.get(model.size_column, None)
         if sizes is not None:
             model.check_size(sizes)
         y = np.zeros(len(frame))
         if scored and len(frame):
             values = frame.iloc[:, 0]
-            levels = problem.levels if self.classes else model.levels(values, problem.levels)
+            levels = fitted.levels if self.classes else model.levels(values, fitted.levels)
             y = model.encode(values, sizes, levels)
             if self.classes and (y < 0).any():
-                message = (
-                    f"The fit never saw {listing(tables.levels_of(values[y < 0]))}, which get NaN."
-                )
-                findings.append(Finding("unseen_level", message))
+                findings.append(_unseen(listing(tables.levels_of(values[y < 0]))))
                 codes[y < 0] = -1
         known = codes >= 0
         self.usable[self.usable] = known
         self.codes, self._y, self.findings = codes[known], y[known], tuple(findings)
         self.size = np.ones(known.sum()) if sizes is None else sizes.to_numpy()[known]
-        self._seen = (
-            self.size > 0 if model.size_from == "event" else np.ones(known.sum(), dtype=bool)
-        )
+        self._seen = (self.size > 0) | (not model.censors)
         if self.classes:
             self.weights, self.size = self.size, np.ones(known.sum())
-        if scored:
-            indicators = 1.0 * (np.arange(len(self.names))[:, None] == self._y)
-            self.observed = (
-                indicators if self.classes else np.where(self._seen, self._y, np.nan)[None]
-            )
-        self.binary = model.size_from == "trials" and model.size_column is None
+        if scored and self.classes:
+            self.observed = 1.0 * (np.arange(len(self.names))[:, None] == self._y)
+        elif scored:
+            self.observed = np.where(self._seen, self._y, np.nan)[None]
 
-    def integrated(self, leave_out: bool) -> ConjugateRows:
+    def integrated(self, leave_out: bool) -> Self:
         """The same rows under the posterior predictive, which ignores the θ that it is given."""
-        other, statistics = copy(self), self._problem.statistics[:, self.codes]
+        other, statistics = copy(self), self._fitted.statistics[:, self.codes]
         if leave_out:
-            own = self._model.summarise(
-                self._y, self.size, np.arange(len(self._y)), statistics.shape
-            )
+            each = np.arange(len(self._y))
+            own = self._model.summarise(self._y, self.size, each, statistics.shape)
             statistics = self._model.combine(statistics, own, -1)
         other._statistics = statistics
         return other
@@ -101,9 +91,8 @@ class ConjugateRows(Rows):
         size = self.size[which, None]
         if self._statistics is not None:
             return self._model.predictive(self._statistics[:, which, None], size)
-        return self._model.sampling(
-            self._problem.by_parameter(theta)[:, :, self.codes[which]].swapaxes(1, 2), size
-        )
+        own = self._fitted.by_parameter(theta)[:, :, self.codes[which]]
+        return self._model.sampling(own.swapaxes(1, 2), size)
 
     def score(self, theta: Array, which: Array, k: int) -> Array:
         law = self._law(theta, which)
@@ -124,5 +113,5 @@ class ConjugateRows(Rows):
     def sample(self, theta: Array, rng: Random) -> list[Array]:
         plain, everyone = copy(self), np.arange(len(self.codes))
         if self._statistics is not None:  # rows of one draw share their parameters
-            plain._statistics, theta = None, self._problem.draw(len(theta), rng)
+            plain._statistics, theta = None, self._fitted.draw(len(theta), rng)
         return [plain._law(theta, everyone).sample((len(everyone), len(theta)), rng)]

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from triptych.errors import DataError
+from triptych.errors import DataError, Finding
+from triptych.models import tables
 from triptych.models.arrays import Array
 
 
@@ -11,11 +12,9 @@ def _plain(keys: pd.Index) -> pd.Index:
     """Without categorical or nullable types, so that batches held differently still match."""
     if isinstance(keys, pd.MultiIndex):
         return keys.set_levels([_plain(level) for level in keys.levels])
-    return (
-        keys
-        if isinstance(keys.dtype, np.dtype) and keys.dtype != object
-        else pd.Index(keys.tolist(), name=keys.name)
-    )
+    if isinstance(keys.dtype, np.dtype) and keys.dtype != object:
+        return keys
+    return pd.Index(keys.tolist(), name=keys.name)
 
 
 def distinct(keys: pd.Index) -> tuple[Array, pd.Index]:
@@ -46,3 +45,10 @@ def union(old: pd.Index, new: pd.Index) -> pd.Index:
         return both.sort_values()
     except TypeError:  # numbers and text in one column
         return both[np.argsort(both.map(str).to_numpy(object))]
+
+
+def similar(index: pd.Index) -> list[Finding]:
+    """Findings on labels that differ only in spelling."""
+    columns = map(index.get_level_values, index.names)
+    texts = [column for column in columns if column.dtype.kind not in "iufbmM"]
+    return [f for text in texts for f in tables.similar_levels(text.name, text.unique())]

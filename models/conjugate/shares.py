@@ -1,7 +1,5 @@
 """Probabilities of classes: the Beta–Binomial and the Dirichlet–Multinomial."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,18 +14,20 @@ from scipy import special, stats
 from triptych import limits
 from triptych.errors import ModelError, listing
 from triptych.models import tables
-from triptych.models.arrays import Array, Random, Tensor
-from triptych.models.conjugate.pair import By, Pair, log_factorials
-from triptych.models.families.kinds import count_faults
+from triptych.models.arrays import Array, Random
+from triptych.models.conjugate.model import ConjugateModel
+from triptych.models.conjugate.pair import By, Levels, Sizes, check_counts, log_factorials
 from triptych.models.laws import BetaBinomialLaw, Classes, Law
 from triptych.models.outcomes import binary_levels, check_trials
 
 
-class _Shares(Pair):
+class _Shares(ConjugateModel):
     """The statistics are counts by class, and the posterior is Dirichlet(prior + counts)."""
 
     discrete = True
     parameters: ClassVar = {"p": (0.0, 1.0)}
+    _reported: ClassVar[slice] = slice(None)
+    """The classes whose shares are parameters."""
 
     @abstractmethod
     def _prior(self, classes: int) -> Array: ...
@@ -46,31 +46,23 @@ class _Shares(Pair):
         shares = self._every_share(theta)
         return self.log_kernel(theta, self._prior(len(shares))[:, None] - 1)
 
-    def log_evidence(self, statistics: Array) -> Array:
-        def log_beta(alpha: Array) -> Array:
-            return np.asarray(special.betaln(np.cumsum(alpha, axis=0)[:-1], alpha[1:]).sum(axis=0))
-
-        return np.asarray(
-            log_beta(self._concentration(statistics)) - log_beta(self._prior(len(statistics)))
-        )
+    def log_normaliser(self, statistics: Array) -> Array:
+        alpha = self._concentration(statistics)
+        return np.asarray(special.betaln(np.cumsum(alpha, axis=0)[:-1], alpha[1:]).sum(axis=0))
 
     def peak(self, statistics: Array, prior: bool, q: Array) -> tuple[Array, Array, Array]:
         powers = np.maximum(self._concentration(statistics) - 1, 0) if prior else statistics
         total, z = powers.sum(axis=0), special.ndtri(q)
-        p = powers[: 1 if self.statistics else None] / total
+        p = powers[self._reported] / total
         sd = np.where((p > 0) & (p < 1), np.sqrt(p * (1 - p) / total), np.nan)
         wald = special.expit(special.logit(p) + z * sd / (p * (1 - p)))
         inward = -np.expm1(-(z**2) / (2 * total))  # where the profile has fallen by z²/2
-        return (
-            p,
-            sd,
-            np.where(p == 0, inward * (z > 0), np.where(p == 1, 1 - inward * (z < 0), wald)),
-        )
+        ends = np.where(p == 0, inward * (z > 0), np.where(p == 1, 1 - inward * (z < 0), wald))
+        return p, sd, ends
 
     def marginals(self, statistics: Array) -> list[Law]:
         alpha = self._concentration(statistics)
-        chosen = alpha[: 1 if self.statistics else None]
-        return [Law(stats.beta, own, alpha.sum(axis=0) - own) for own in chosen]
+        return [Law(stats.beta, own, alpha.sum(axis=0) - own) for own in alpha[self._reported]]
 
 
 @dataclass(frozen=True, repr=False)
@@ -101,49 +93,45 @@ class BetaBinomial(_Shares):
     trials: str | None = None
     by: By = None
 
+    description = "successes and failures, with a chance of success p"
     positive = ("alpha", "beta")
     statistics = ("successes", "failures")
     size_from = "trials"
+    size_scales = True
+    _reported = slice(1)
+
+    @property
+    def binary(self) -> bool:
+        return self.trials is None
 
     def read(self, values: pd.Series) -> pd.Series:
         return tables.read_numbers(values) if self.trials else tables.read(values)
 
-    def levels(self, values: pd.Series | None, known: list[tables.Level]) -> list[tables.Level]:
-        return known or (
-            binary_levels(values) if values is not None and tables.is_factor(values) else []
-        )
+    def levels(self, values: pd.Series, known: Levels) -> Levels:
+        return known or (binary_levels(values) if tables.is_factor(values) else [])
 
     def check_size(self, size: pd.Series) -> None:
         check_trials(size)
 
-    def encode(
-        self, values: pd.Series, size: pd.Series | None, levels: list[tables.Level]
-    ) -> Array:
+    def encode(self, values: pd.Series, size: pd.Series | None, levels: Levels) -> Array:
         if tables.is_factor(values):
             y = tables.codes_of(values, levels).astype(float)
             tables.refuse_rows(y < 0, values, f"the outcome's levels are {listing(levels)}")
             return y
+        check_counts(values)
         y = values.to_numpy(float)
-        for bad, reason in count_faults(y):
-            tables.refuse_rows(bad, values, reason)
-        reason = "there cannot be more successes than trials" + " (one, without trials=)" * (
-            size is None
-        )
-        tables.refuse_rows(y > (1 if size is None else size.to_numpy()), values, reason)
+        trials, hint = (1, " (one, without trials=)") if size is None else (size.to_numpy(), "")
+        tables.refuse_rows(y > trials, values, f"there cannot be more successes than trials{hint}")
         return np.asarray(y)
 
-    def summarise(
-        self, y: Array, size: Array | None, codes: Array, shape: tuple[int, int]
-    ) -> Array:
+    def summarise(self, y: Array, size: Sizes, codes: Array, shape: tuple[int, int]) -> Array:
         successes = np.bincount(codes, y, shape[1])
         return np.array([successes, np.bincount(codes, size, shape[1]) - successes])
 
-    def constant(self, y: Array, size: Array | None) -> float:
-        return (
-            0.0
-            if size is None
-            else log_factorials(size) - log_factorials(y) - log_factorials(size - y)
-        )
+    def constant(self, y: Array, size: Sizes) -> float:
+        if size is None:
+            return 0.0
+        return log_factorials(size) - log_factorials(y) - log_factorials(size - y)
 
     def _prior(self, classes: int) -> Array:
         return np.array([self.alpha, self.beta])
@@ -151,15 +139,12 @@ class BetaBinomial(_Shares):
     def _every_share(self, theta: Array) -> Array:
         return np.concatenate([theta, 1 - theta])
 
-    def priors(self, levels: list[tables.Level]) -> dict[str, Any]:
+    def priors(self, levels: Levels) -> dict[str, Any]:
         return {"p": f"Beta(alpha={self.alpha:g}, beta={self.beta:g})"}
 
-    def declare(
-        self, statistics: Array, dims: tuple[str, ...], levels: list[tables.Level]
-    ) -> list[Tensor]:
-        p = pm.Beta("p", self.alpha, self.beta, dims=dims or None)
+    def declare(self, statistics: Array, dims: tuple[str, ...]) -> None:
+        p = pm.Beta("p", self.alpha, self.beta, dims=dims)
         pm.Binomial("successes", statistics.sum(axis=0).astype(int), p, observed=statistics[0])
-        return [p]
 
     def sampling(self, theta: Array, size: Array) -> Law:
         return Law(stats.binom, size.astype(np.int64), theta[0])
@@ -196,8 +181,9 @@ class DirichletMultinomial(_Shares):
     counts: str | None = None
     by: By = None
 
-    statistics = ()
+    description = "one of several classes, each with its own chance p"
     size_from = "counts"
+    classes = True
 
     @property
     def positive(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -222,10 +208,18 @@ class DirichletMultinomial(_Shares):
     def read(self, values: pd.Series) -> pd.Series:
         return tables.as_factor(values)
 
-    def levels(self, values: pd.Series | None, known: list[tables.Level]) -> list[tables.Level]:
+    def statistic_names(self, levels: Levels) -> Levels:
+        return levels
+
+    def parameter_names(self, levels: Levels) -> list[str]:
+        return [f"p[{level}]" for level in levels]
+
+    def levels(self, values: pd.Series, known: Levels) -> Levels:
+        return self.merge_levels(known, list(values.cat.categories))
+
+    def merge_levels(self, known: Levels, met: Levels) -> Levels:
         if isinstance(self.alpha, Mapping):
             return list(self.alpha)
-        met = [] if values is None else list(values.cat.categories)
         added = [v for v, place in zip(met, tables.positions(met, known), strict=True) if place < 0]
         limits.at_most(
             len(known) + len(added), limits.CATEGORIES, "Levels of the outcome", "Merge some."
@@ -234,46 +228,42 @@ class DirichletMultinomial(_Shares):
         return sorted(known + added, key=tables.natural_order) if natural else known + added
 
     def check_size(self, size: pd.Series) -> None:
-        for bad, reason in count_faults(size.to_numpy()):
-            tables.refuse_rows(bad, size, reason)
+        check_counts(size)
 
-    def encode(
-        self, values: pd.Series, size: pd.Series | None, levels: list[tables.Level]
-    ) -> Array:
+    def encode(self, values: pd.Series, size: pd.Series | None, levels: Levels) -> Array:
         codes = tables.codes_of(values, levels)
         if isinstance(self.alpha, Mapping):
             tables.refuse_rows(codes < 0, values, f"`alpha` has only the levels {listing(levels)}")
         return codes
 
-    def summarise(
-        self, y: Array, size: Array | None, codes: Array, shape: tuple[int, int]
-    ) -> Array:
-        limits.at_most(
-            shape[0] * shape[1], limits.STORED_VALUES, "Levels times segments", "Use fewer."
-        )
-        return (
-            np.bincount(y * shape[1] + codes, size, shape[0] * shape[1])
-            .reshape(shape)
-            .astype(float)
-        )
+    def summarise(self, y: Array, size: Sizes, codes: Array, shape: tuple[int, int]) -> Array:
+        cells = shape[0] * shape[1]
+        limits.at_most(cells, limits.STORED_VALUES, "Levels times segments", "Use fewer.")
+        return np.bincount(y * shape[1] + codes, size, cells).reshape(shape).astype(float)
+
+    def fingerprint(self, y: Array, size: Sizes, levels: Levels) -> int:
+        return tables.fingerprint(np.array(levels, dtype=object)[y], weights=size)
 
     def _prior(self, classes: int) -> Array:
         return np.array(
             [*self.alpha.values()] if isinstance(self.alpha, Mapping) else [self.alpha] * classes
         )
 
-    def priors(self, levels: list[tables.Level]) -> dict[str, Any]:
+    def priors(self, levels: Levels) -> dict[str, Any]:
         counts = ", ".join(
             f"{level}: {a:g}" for level, a in zip(levels, self._prior(len(levels)), strict=True)
         )
         return {"p": f"Dirichlet({counts})"}
 
-    def declare(
-        self, statistics: Array, dims: tuple[str, ...], levels: list[tables.Level]
-    ) -> list[Tensor]:
-        p = pm.Dirichlet("p", self._prior(len(levels)), dims=(*dims, "level"))
+    def declare(self, statistics: Array, dims: tuple[str, ...]) -> None:
+        p = pm.Dirichlet("p", self._prior(len(statistics)), dims=(*dims, "level"))
         pm.Multinomial("counts", statistics.sum(axis=0).astype(int), p, observed=statistics.T)
-        return [p.T]
+
+    def profile_path(self, best: Array, k: int, grid: Array) -> Array:
+        """The other shares keep their proportions, or are equal if they were all zero."""
+        others = np.delete(best, k)
+        weights = others if others.any() else np.ones(len(others))
+        return np.insert(np.outer(weights / weights.sum(), 1 - grid), k, grid, axis=0)
 
     def distribution(self, statistics: Array) -> Any:
         alpha = self._concentration(statistics)

@@ -24,7 +24,7 @@ from triptych.models.declared import Flattened, batched
 from triptych.models.density import Density, Method
 from triptych.models.layout import Layout, variable_name
 from triptych.models.priors import DescribedPriors
-from triptych.models.protocol import Outcome, Problem, Rows, interval_width
+from triptych.models.protocol import Outcome, Problem, Rows, equal_tailed
 from triptych.runtime import exclusive
 
 if TYPE_CHECKING:
@@ -194,8 +194,8 @@ class CustomProblem(Problem):
         except NotImplementedError:
             return np.full((2000, self.layout.size), np.nan)
 
-    def prior_width(self, level: float) -> Array:
-        return interval_width(self.prior_sample, level)
+    def prior_interval(self, level: float) -> Array:
+        return equal_tailed(self.prior_sample, level)
 
     def log_prior_mass(self, rng: Random) -> tuple[float, float]:
         return prior_draws.log_prior_mass(self, rng)

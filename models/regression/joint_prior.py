@@ -129,15 +129,18 @@ class JointPrior:
         theta[:, (self._unmixing != 0) @ unknown.any(axis=0)] = np.nan
         return np.asarray(theta)
 
-    def widths(self, level: float) -> tuple[Array, Array]:
-        """The width of each parameter's prior interval, and whether that figure is exact."""
-        [widths] = np.diff(self.quantiles([(1 - level) / 2, (1 + level) / 2]), axis=0)
-        widths[[isinstance(prior, float) for prior in self.priors]] = 0
+    def intervals(self, level: float) -> tuple[Array, Array]:
+        """The ends of each parameter's prior interval, and whether they are exact."""
+        ends = self.quantiles([(1 - level) / 2, (1 + level) / 2])
+        fixed = {j: prior for j, prior in enumerate(self.priors) if isinstance(prior, float)}
+        ends[:, list(fixed)] = list(fixed.values())
         names = np.array([p.name if isinstance(p, Prior) else "Normal" for p in self.priors])
         involved = self._unmixing != 0
         exact = (involved.sum(axis=1) == 1) | ~(involved @ (names != "Normal"))
         exact &= ~np.isin(names, (HORSESHOE, LKJ)) & ~self._recentred
         exact[self._cutpoints] = False
-        total = np.sqrt(self._unmixing**2 @ np.nan_to_num(widths) ** 2)
+        reach = np.sqrt(self._unmixing**2 @ np.nan_to_num(ends[1] - ends[0]) ** 2) / 2
+        summed = self._unmixing @ np.nan_to_num(ends.mean(axis=0)) + np.array([-reach, reach])
+        ends = np.where(involved.sum(axis=1) == 1, ends, summed)
         improper = involved @ np.isin(names, ("Flat", "HalfFlat"))
-        return np.where(improper, np.nan, total), exact | improper
+        return np.where(improper, np.nan, ends), exact | improper

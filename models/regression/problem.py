@@ -22,7 +22,7 @@ from triptych.models.formula.syntax import term_label
 from triptych.models.layout import Block, Layout, variable_name
 from triptych.models.outcomes import success_of
 from triptych.models.priors import Prior, Priors
-from triptych.models.protocol import Contrast, Model, Outcome, Problem, Rows, interval_width
+from triptych.models.protocol import Contrast, Model, Outcome, Problem, Rows, equal_tailed
 from triptych.models.regression import horseshoe
 from triptych.models.regression.contrasts import contrasts
 from triptych.models.regression.declaration import Declaration
@@ -173,12 +173,12 @@ class RegressionProblem(Problem):
         """Prior draws that need not go on past the reported parameters."""
         return self.draw_prior(count, rng)
 
-    def prior_width(self, level: float) -> Array:
-        widths, exact = self.prior.widths(level)
+    def prior_interval(self, level: float) -> Array:
+        ends, exact = self.prior.intervals(level)
         if not exact.all():
-            draws = self._draw_parameters(4000, np.random.default_rng(0))[:, : len(widths)]
-            widths = np.where(exact, widths, interval_width(draws, level))
-        return np.append(widths, np.full(self.layout.size - len(widths), np.nan))
+            draws = self._draw_parameters(4000, np.random.default_rng(0))[:, : len(exact)]
+            ends = np.where(exact, ends, equal_tailed(draws, level))
+        return np.hstack([ends, np.full((2, self.layout.size - len(exact)), np.nan)])
 
     # The likelihood
 

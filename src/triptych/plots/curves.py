@@ -8,11 +8,10 @@ import numpy as np
 
 from triptych.inference.result import Estimate
 from triptych.models.arrays import Array
-from triptych.models.conjugate.problem import ConjugateProblem
 from triptych.models.custom.problem import CustomProblem
 from triptych.models.laws import Law
 from triptych.models.ranges import Ranges
-from triptych.plots.profiles import Profiler, conjugate_log_ratio
+from triptych.plots.profiles import Profiler
 from triptych.side_by_side import Triptych
 
 PRIOR, POSTERIOR = "prior", "posterior"
@@ -71,14 +70,12 @@ class Curves:
 
     def at(self, place: int, grid: Array, estimate: float, sd: float) -> dict[str, Array]:
         """Those that exist, by name. `estimate` and `sd` are those of ML, or NaN."""
-        problem, layout, found = self._problem, self._problem.layout, {}
-        if isinstance(problem, ConjugateProblem):
-            k, segment = divmod(place, problem.statistics.shape[1])
-            model, own = problem.model, problem.statistics[:, [segment]]
-            found[PRIOR] = _exact(model.marginals(0 * own)[k], grid)
+        closed, layout, found = self._problem.closed_form, self._problem.layout, {}
+        if closed is not None:
+            found[PRIOR] = _exact(closed.prior_law(place), grid)
             if not np.isnan(estimate):
-                found[PROFILE] = np.exp(conjugate_log_ratio(model, own, k, grid))
-            found[POSTERIOR] = _exact(model.marginals(own)[k], grid)
+                found[PROFILE] = np.exp(closed.log_profile(place, grid))
+            found[POSTERIOR] = _exact(closed.posterior_law(place), grid)
         elif not layout.fixed[place]:
             bounds = layout.lower[place], layout.upper[place]
             found[PRIOR] = smoothed(self._prior_draws[:, place], grid, *bounds)

@@ -10,8 +10,6 @@ from scipy import interpolate, linalg
 from triptych.inference.modes import find_modes
 from triptych.inference.newton import Restricted, Summit, climb
 from triptych.models.arrays import Array
-from triptych.models.conjugate.normals import NormalInverseGamma
-from triptych.models.conjugate.pair import Pair
 from triptych.models.density import Density
 from triptych.models.protocol import Problem
 
@@ -70,18 +68,3 @@ class Profiler:
         # The signed root of the deviance is nearly straight, so few nodes carry it.
         roots = np.sign(nodes - top) * np.sqrt(-2 * np.minimum(heights, 0))
         return np.asarray(-(interpolate.PchipInterpolator(x[keep], roots[keep])(grid) ** 2) / 2)
-
-
-def conjugate_log_ratio(model: Pair, statistics: Array, k: int, grid: Array) -> Array:
-    """The same for parameter `k` of one segment, where the others' best values are known."""
-    best = model.peak(statistics, False, np.zeros((0, 1, 1)))[0].reshape(-1, 1)
-    theta = np.tile(best, len(grid))
-    if not model.statistics:  # the other shares keep their proportions
-        others = np.delete(best, k).sum()
-        theta = (theta / others if others else 1 / max(len(best) - 1, 1) + 0 * theta) * (1 - grid)
-    elif isinstance(model, NormalInverseGamma) and k == 0:
-        theta[1] += (grid - best[0]) ** 2
-    theta[k] = grid
-    heights = model.log_kernel(np.hstack([theta, best])[:, :, None], statistics)[:, 0]
-    top = heights[-1] if np.isfinite(heights[-1]) else heights[:-1].max()
-    return np.asarray(heights[:-1] - top)

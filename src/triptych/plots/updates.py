@@ -9,8 +9,8 @@ import numpy as np
 
 from triptych.errors import ModelError
 from triptych.fits import Fit
-from triptych.models.conjugate.problem import ConjugateProblem
 from triptych.models.laws import Law
+from triptych.models.protocol import ClosedForm
 from triptych.runtime import numerics
 from triptych.side_by_side import Triptych
 
@@ -22,32 +22,21 @@ if TYPE_CHECKING:
 _MOST_PARAMETERS, _MOST_SEGMENTS, _MOST_CURVES = 6, 6, 7
 
 
-def _problems(fits: Any) -> list[ConjugateProblem]:
+def _posteriors(fits: Any) -> list[Fit]:
     listed = list(fits) if isinstance(fits, Iterable) else []
     if not listed or not all(isinstance(fit, Fit | Triptych) for fit in listed):
         raise ModelError("`plot_updates` takes a list of fits, one after each batch.")
-    problems = []
-    for fit in listed:
-        closed = (fit.bayes if isinstance(fit, Triptych) else fit)._closed_form("plot_updates")
-        assert isinstance(closed, ConjugateProblem)
-        if closed.model != listed[0].model:
-            raise ModelError(
-                f"The fits must be of one model: {fit.model} is not {listed[0].model}."
-            )
-        problems.append(closed)
-    if not problems[-1].statistics.size:
-        raise ModelError("The last fit has no segments or levels yet, so there is nothing to draw.")
-    return problems
+    return [fit.bayes if isinstance(fit, Triptych) else fit for fit in listed]
 
 
-def _history(problems: list[ConjugateProblem], name: str, segment: Any) -> dict[int, Law]:
+def _history(batches: list[ClosedForm], name: str, segment: Any) -> dict[int, Law]:
     """One parameter's posterior, by batch, from when its segment and its level have been met."""
     laws = {}
-    for i, problem in enumerate(problems):
-        place = 0 if problem.segments is None else problem.segments.get_indexer([segment])[0]
-        if place >= 0 and name in problem.parameter_names:
-            marginals = problem.model.marginals(problem.statistics[:, [place]])
-            laws[i] = marginals[problem.parameter_names.index(name)]
+    for i, closed in enumerate(batches):
+        index, names = closed.segments, closed.parameter_names
+        place, width = (0, 1) if index is None else (index.get_indexer([segment])[0], len(index))
+        if place >= 0 and name in names:
+            laws[i] = closed.posterior_law(names.index(name) * width + place)
     return laws
 
 
@@ -85,8 +74,15 @@ def plot_updates(fits: Iterable[Fit | Triptych]) -> Figure:
     """
     from triptych.plots import canvas
 
-    problems = _problems(fits)
-    last, note = problems[-1], "Later posteriors are darker. The band is the 95% interval."
+    posteriors = _posteriors(fits)
+    batches = [fit._closed_form("plot_updates") for fit in posteriors]
+    problems = [fit._problem for fit in posteriors]
+    for model in (problem.model for problem in problems):
+        if model != problems[0].model:
+            raise ModelError(f"The fits must be of one model: {model} is not {problems[0].model}.")
+    if not (size := problems[-1].layout.size):
+        raise ModelError("The last fit has no segments or levels yet, so there is nothing to draw.")
+    last, note = batches[-1], "Later posteriors are darker. The band is the 95% interval."
     names = last.parameter_names[:_MOST_PARAMETERS]
     segments = [None] if last.segments is None else list(last.segments[:_MOST_SEGMENTS])
     colours = [canvas.COLOURS["bayes"]] if last.segments is None else canvas.SERIES
@@ -94,7 +90,7 @@ def plot_updates(fits: Iterable[Fit | Triptych]) -> Figure:
     entries = {}
     for name, left, right in zip(names, axes[::2], axes[1::2], strict=True):
         for segment, colour in zip(segments, colours, strict=False):
-            laws = _history(problems, name, segment)
+            laws = _history(batches, name, segment)
             counts = [problems[i].count for i in laws]
             entries[canvas.plain(segment)] = _draw(left, right, counts, [*laws.values()], colour)
         left.set(xlabel=canvas.plain(name), ylabel="posterior density", yticks=[], ylim=(0, None))
@@ -103,7 +99,7 @@ def plot_updates(fits: Iterable[Fit | Triptych]) -> Figure:
             right.set_xscale("log")
     if last.segments is not None:
         canvas.legend(figure, entries)
-    if (shown := len(names) * len(segments)) < last.layout.size:
-        note += f" These are {shown} of {last.layout.size:,} parameters."
+    if (shown := len(names) * len(segments)) < size:
+        note += f" These are {shown} of {size:,} parameters."
     canvas.caption(figure, note)
     return figure
