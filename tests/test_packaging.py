@@ -1,14 +1,20 @@
 """The package as users install it."""
 
+import ast
+import graphlib
 import os
+import re
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[1]
+PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+HOMES = {"triptych": "src/triptych", "triptych.models": "models", "triptych.inference": "inference"}
 UV = os.environ.get("UV", "uv")  # `uv run` says where it is
 PROGRAM = """
 import models, triptych as tp
@@ -19,16 +25,44 @@ print(models.MINE, round(fits.ml.summary().at["x", "estimate"], 2), "site-packag
 """
 
 
+def imports(path):
+    """Every dotted name that a file imports, within functions and for type checking too."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def distribution(requirement):
+    return re.match(r"[\w-]+", requirement)[0].lower().replace("_", "-")
+
+
+def test_every_imported_package_is_declared():
+    project = PYPROJECT["project"]
+    required = project["dependencies"] + project["optional-dependencies"]["dask"]
+    declared, providers = {*map(distribution, required)}, packages_distributions()
+    files = [path for home in HOMES.values() for path in (ROOT / home).rglob("*.py")]
+    imported = {name.partition(".")[0] for path in files for name in imports(path)}
+    foreign = imported - sys.stdlib_module_names - {"triptych"}
+    assert "pytensor" in foreign
+    assert [n for n in foreign if declared.isdisjoint(map(distribution, providers[n]))] == []
+
+
+def test_the_conjugate_modules_import_one_way():
+    files = (ROOT / "models/conjugate").glob("*.py")
+    graph = {f"triptych.models.conjugate.{path.stem}": {*imports(path)} for path in files}
+    order = [*graphlib.TopologicalSorter(graph).static_order()]  # raises on a cycle
+    pair, problem = (order.index(f"triptych.models.conjugate.{n}") for n in ("pair", "problem"))
+    assert pair < problem
+
+
 def test_every_package_is_listed():
-    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    homes = {
-        "triptych": "src/triptych",
-        "triptych.models": "models",
-        "triptych.inference": "inference",
-    }
+    listed = PYPROJECT["tool"]["setuptools"]["packages"]
     found = {
         ".".join([name, *path.parent.relative_to(ROOT / home).parts])
-        for name, home in homes.items()
+        for name, home in HOMES.items()
         for path in (ROOT / home).rglob("__init__.py")
     }
     assert found == set(listed)
