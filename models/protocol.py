@@ -282,16 +282,12 @@ class ClosedForm(ABC):
     """The exact answers of a conjugate problem. Arrays by parameter are in θ's order."""
 
     segments: pd.Index | None
-
-    @property
-    @abstractmethod
-    def description(self) -> str:
-        """What the outcomes are taken to be, in words for a report."""
-
-    @property
-    @abstractmethod
-    def classes(self) -> bool:
-        """Whether the parameters are the shares of several classes."""
+    description: str
+    """What the outcomes are taken to be, in words for a report."""
+    classes: bool
+    """Whether the parameters are the shares of several classes."""
+    unit_column: str | None
+    """The column of trials or exposures, which is one in new rows that lack it."""
 
     @property
     @abstractmethod

@@ -42,7 +42,6 @@ class Pair(Model):
     outcome: str | None
     by: By
     description: ClassVar[str]
-    """What the outcomes are taken to be, in words for a report."""
     parameters: ClassVar[dict[str, tuple[float, float]]]
     """Each parameter's support."""
     statistics: ClassVar[tuple[str, ...]]

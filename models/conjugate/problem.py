@@ -1,7 +1,7 @@
 """A conjugate model with the sufficient statistics of its data, and none of the rows."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any, Self
 
@@ -24,9 +24,18 @@ from triptych.models.protocol import ClosedForm, Outcome, Problem, Rows
 from triptych.runtime import exclusive
 
 
+@dataclass(eq=False)
 class ConjugateProblem(Sufficient, Problem, ClosedForm):
     model: Pair
-    data = None
+    data: None = None
+
+    def __post_init__(self) -> None:
+        model = self.model
+        self.description, self.classes = model.description, model.classes
+        self.unit_column = model.size_column if model.size_scales else None
+        self.weights_column = model.size_column if model.classes else None
+        if self.levels and not model.classes:
+            self.notes = (f"The success is {self.column} = {self.levels[1]!r}.",)
 
     def extend(self, batch: Any) -> Self:
         if hasattr(batch, "to_delayed"):  # a Dask DataFrame: only statistics leave the workers
@@ -72,15 +81,6 @@ class ConjugateProblem(Sufficient, Problem, ClosedForm):
     def outcome(self) -> Outcome:
         name, success = self.column or "y", success_of([] if self.classes else self.levels)
         return Outcome(name, (name,), self.model.discrete, self.fingerprint, 0.0, success)
-
-    @property
-    def weights_column(self) -> str | None:  # type: ignore[override]
-        return self.model.size_column if self.classes else None
-
-    @property
-    def notes(self) -> tuple[str, ...]:  # type: ignore[override]
-        labelled = self.levels and not self.classes
-        return (f"The success is {self.column} = {self.levels[1]!r}.",) if labelled else ()
 
     @property
     def priors(self) -> Mapping[str, Any]:
@@ -140,14 +140,6 @@ class ConjugateProblem(Sufficient, Problem, ClosedForm):
         return replace(self, statistics=np.zeros_like(self.statistics))
 
     # The closed forms
-
-    @property
-    def description(self) -> str:
-        return self.model.description
-
-    @property
-    def classes(self) -> bool:
-        return self.model.classes
 
     @property
     def free_parameters(self) -> int:
