@@ -25,8 +25,8 @@ from triptych.models.layout import Layout
 from triptych.models.tables import Table, stack
 
 
-def interval_width(draws: Array, level: float) -> Array:
-    return np.asarray(np.ptp(np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], 0), 0))
+def equal_tailed(draws: Array, level: float) -> Array:
+    return np.asarray(np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0))
 
 
 class Model(ABC):
@@ -128,9 +128,9 @@ class Problem(ABC):
     def draw_prior(self, count: int, rng: Random) -> Array:
         """Draws of θ, with NaN for parameters whose prior is improper."""
 
-    def prior_width(self, level: float) -> Array:
-        """The width of each parameter's equal-tailed prior interval."""
-        return interval_width(self.draw_prior(4000, np.random.default_rng(0)), level)
+    def prior_interval(self, level: float) -> Array:
+        """Each parameter's equal-tailed prior interval: a row of lower ends, and one of upper."""
+        return equal_tailed(self.draw_prior(4000, np.random.default_rng(0)), level)
 
     def depends_on_order(self) -> bool:
         """Whether a row's place in the table, and not only its values, enters its density."""
@@ -300,6 +300,12 @@ class ClosedForm(ABC):
     """The exact answers of a conjugate problem. Arrays by parameter are in θ's order."""
 
     segments: pd.Index | None
+    description: str
+    """What the outcomes are taken to be, in words for a report."""
+    classes: bool
+    """Whether the parameters are the shares of several classes."""
+    unit_column: str | None
+    """The column of trials or exposures, which is one in new rows that lack it."""
 
     @property
     @abstractmethod
@@ -316,6 +322,20 @@ class ClosedForm(ABC):
     @abstractmethod
     def marginals(self) -> list[Law]:
         """Each parameter's posterior, with an entry for each segment."""
+
+    @abstractmethod
+    def prior_law(self, place: int) -> Law: ...
+
+    @abstractmethod
+    def posterior_law(self, place: int) -> Law: ...
+
+    @abstractmethod
+    def log_profile(self, place: int, grid: Array) -> Array:
+        """The profile log likelihood of one element of θ, less its maximum."""
+
+    @abstractmethod
+    def conditional_prior_interval(self, level: float) -> Array:
+        """As `prior_interval`, but a prior that scales with the variance takes it as learned."""
 
     @abstractmethod
     def distribution(self) -> Any:
