@@ -14,14 +14,18 @@ from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.mode import Mode
+from pytensor.gradient import NullTypeGradError
 from pytensor.graph import FunctionGraph, graph_replace, vectorize_graph
 from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.utils import MethodNotDefined
 
 from triptych.models.arrays import Array, Tensor
 from triptych.models.density import Density
-from triptych.models.graphs import Function, numpy_function, spread
+from triptych.models.graphs import Function, broadcast_batch, numpy_function
 from triptych.models.prior_laws import UNCOMPILED
 from triptych.runtime import exclusive, slices
+
+NO_DERIVATIVE = (NotImplementedError, NullTypeGradError, MethodNotDefined)
 
 
 def stable(value: Tensor) -> Tensor:
@@ -39,7 +43,7 @@ def batched(
     results = vectorize_graph(list(outputs), dict(zip(inputs, wide, strict=True)))
     function = numpy_function([*wide, *others], results)
 
-    return lambda *arguments: spread(function(*arguments), (len(arguments[0]),), outputs)
+    return lambda *arguments: broadcast_batch(function(*arguments), (len(arguments[0]),), outputs)
 
 
 class Flattened:
@@ -142,14 +146,14 @@ class DeclaredDensity(Density):
             return numpy_function([self.flat.vector], [self._graph, self._slope])
 
     @cached_property
-    def hessian_times(self) -> Function | None:
+    def _hessian_times(self) -> Function | None:
         """From a point and rows of directions to the Hessian's products, if PyTensor can."""
         with exclusive():
             direction = pt.dvector()
             try:
                 along = (self._slope * direction).sum()
                 product = pt.grad(along, self.flat.vector, disconnected_inputs="ignore")
-            except (NotImplementedError, TypeError):
+            except (*NO_DERIVATIVE, TypeError):
                 return None
             directions = pt.dmatrix()
             products = vectorize_graph(product, {direction: directions})
@@ -175,19 +179,21 @@ class DeclaredDensity(Density):
         return super().curvature(point) if hessian is None else (float(value), slope, hessian)
 
     def curvature_among(self, point: Array, chosen: Array) -> Array | None:
-        """The exact negative Hessian among some coordinates, or None if there is none."""
-        if self.hessian_times is None:
-            return None
+        """The negative Hessian among some coordinates, or None if it is not finite."""
         rows = []
         for part in slices(len(chosen), 32):
             directions = 1.0 * (chosen[part, None] == np.arange(self.size))
-            rows.append(
-                np.broadcast_to(self.hessian_times(point, directions)[0], directions.shape)[
-                    :, chosen
-                ]
-            )
+            rows.append(self._gradient_changes(point, directions)[:, chosen])
         hessian = -np.vstack(rows)
         return (hessian + hessian.T) / 2 if np.isfinite(hessian).all() else None
+
+    def _gradient_changes(self, point: Array, directions: Array) -> Array:
+        """The Hessian times each row of `directions`, by differences if PyTensor has none."""
+        if self._hessian_times is not None:
+            return np.broadcast_to(self._hessian_times(point, directions)[0], directions.shape)
+        steps = directions * self.units
+        changes = self._differences(lambda points: self.gradient(points)[1], point, steps)
+        return np.asarray(changes / steps.sum(axis=1, keepdims=True))
 
     def parameters(self, points: Array) -> Array:
         return np.vstack([self._parameters(points[part])[0] for part in slices(len(points), 500)])

@@ -17,6 +17,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import FunctionGraph, vectorize_graph
 from pytensor.graph.rewriting.basic import MergeOptimizer
 from pytensor.graph.traversal import ancestors
+from pytensor.scalar.loop import ScalarLoop
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
@@ -53,7 +54,7 @@ _BY_OP: dict[type, Callable[..., Any]] = {
 
 
 def _elementwise(node: Any) -> Callable[..., Any] | None:
-    op, dtype = node.op.scalar_op, node.outputs[0].dtype
+    op, dtype = getattr(node.op, "scalar_op", node.op), node.outputs[0].dtype
     if isinstance(op, ps.Cast):
         return partial(np.asarray, dtype=dtype)
     if isinstance(op, ps.Second):
@@ -95,6 +96,25 @@ def _thunk(node: Any) -> Function:
     return call
 
 
+def _series(op: ScalarLoop) -> Function:
+    """A loop on scalars, as in the derivative of an incomplete gamma, on all elements at once."""
+    inner, carried = op.fgraph.unfreeze(), len(op.outputs) - op.is_while
+    update = numpy_function(inner.inputs, inner.outputs)
+
+    def call(steps: Array, *values: Array) -> list[Any]:
+        steps, *arrays = np.broadcast_arrays(steps, *values)
+        state, constants, done = arrays[:carried], arrays[carried:], np.zeros(steps.shape, bool)
+        for step in range(steps.max(initial=0)):
+            if not (running := ~done & (step < steps)).any():
+                break
+            new = update(*state, *constants)
+            done = done | (running & new.pop()) if op.is_while else done
+            state = [np.where(running, *pair) for pair in zip(new, state, strict=True)]
+        return [*state, done] if op.is_while else state
+
+    return call
+
+
 def _inlined_batch(node: Any) -> Function:
     """A subgraph applied over leading axes, which PyTensor would hand to Numba and loop over."""
     inner, wide = node.op.core_op.fgraph.unfreeze(), [variable.type() for variable in node.inputs]
@@ -103,12 +123,12 @@ def _inlined_batch(node: Any) -> Function:
 
     def call(*values: Any) -> list[Any]:
         batch = np.broadcast_shapes(*(np.shape(value)[:leading] for value in values))
-        return spread(function(*values), batch, inner.outputs)
+        return broadcast_batch(function(*values), batch, inner.outputs)
 
     return call
 
 
-def spread(values: Sequence[Any], batch: tuple[int, ...], cores: Sequence[Tensor]) -> list[Array]:
+def broadcast_batch(values: Sequence[Any], batch: tuple[int, ...], cores: Sequence[Tensor]) -> list[Array]:
     """Each value with the leading axes `batch`, even if it does not vary along them."""
     return [
         np.broadcast_to(value, batch + np.shape(value)[np.ndim(value) - core.ndim :])
@@ -119,7 +139,9 @@ def spread(values: Sequence[Any], batch: tuple[int, ...], cores: Sequence[Tensor
 def _step(node: Any) -> tuple[Callable[..., Any], bool]:
     """A node's function, and whether that returns a list of outputs."""
     op = node.op
-    if isinstance(op, Elemwise) and (function := _elementwise(node)):
+    if isinstance(op, Elemwise) and isinstance(op.scalar_op, ScalarLoop):
+        return _series(op.scalar_op), True
+    if isinstance(op, Elemwise | ps.ScalarOp) and (function := _elementwise(node)):
         return function, False
     if isinstance(op, DimShuffle):
         axes = tuple(op.shuffle + op.drop)

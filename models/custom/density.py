@@ -6,11 +6,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-from pytensor.gradient import NullTypeGradError
 from pytensor.tensor.random.basic import LaplaceRV
 
 from triptych.models.arrays import Array, Random, Tensor
-from triptych.models.declared import DeclaredDensity
+from triptych.models.declared import NO_DERIVATIVE, DeclaredDensity
 from triptych.models.density import Density, Kinks
 from triptych.models.graphs import depends_on, numpy_function
 from triptych.runtime import exclusive
@@ -55,7 +54,7 @@ class CustomDensity(DeclaredDensity):
             return False
         try:
             return self._gradient is not None
-        except (NotImplementedError, NullTypeGradError):
+        except NO_DERIVATIVE:
             return False
 
     def _laplace_kinks(self) -> Kinks | None:

@@ -29,7 +29,8 @@ def exclusive() -> Iterator[None]:
 
     Without a C++ compiler, PyTensor folds constants in Python instead of building a module each.
     """
-    with GLOBAL_STATE, warnings.catch_warnings(), pytensor.config.change_flags(cxx=""):
+    flags = pytensor.config.change_flags(cxx="", floatX="float64")
+    with GLOBAL_STATE, warnings.catch_warnings(), flags:
         warnings.simplefilter("ignore")
         yield
 
