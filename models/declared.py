@@ -28,6 +28,10 @@ from triptych.runtime import exclusive, slices
 NO_DERIVATIVE = (NotImplementedError, NullTypeGradError, MethodNotDefined)
 
 
+def is_discrete(rv: Tensor) -> bool:
+    return not rv.dtype.startswith("float")
+
+
 def stable(value: Tensor) -> Tensor:
     """A PyMC density with its checks turned into −∞, in the stable forms that PyTensor knows."""
     graph = FunctionGraph(outputs=[value], clone=True, copy_inputs=False, copy_orphans=False)
@@ -65,6 +69,7 @@ class Flattened:
             for rv, value, end in zip(model.free_RVs, values, ends, strict=True)
         }
         self.shapes = dict(zip(model.free_RVs, map(np.shape, values), strict=True))
+        self.transformed = self.flags(lambda rv: model.rvs_to_transforms[rv] is not None)
         self._slices = {}
         for rv, span in self.spans.items():
             value, shape = model.rvs_to_values[rv], self.shapes[rv]
@@ -129,7 +134,7 @@ class DeclaredDensity(Density):
             if outputs is not None:
                 self._parameters = batched([flat.vector], [flat.joined(outputs)])
         self.start, self.units = flat.start, np.ones(len(flat.start))
-        self.curved = flat.flags(lambda rv: model.rvs_to_transforms[rv] is not None)
+        self.curved = flat.transformed
 
     @cached_property
     def _slope(self) -> Tensor:

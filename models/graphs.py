@@ -128,7 +128,9 @@ def _inlined_batch(node: Any) -> Function:
     return call
 
 
-def broadcast_batch(values: Sequence[Any], batch: tuple[int, ...], cores: Sequence[Tensor]) -> list[Array]:
+def broadcast_batch(
+    values: Sequence[Any], batch: tuple[int, ...], cores: Sequence[Tensor]
+) -> list[Array]:
     """Each value with the leading axes `batch`, even if it does not vary along them."""
     return [
         np.broadcast_to(value, batch + np.shape(value)[np.ndim(value) - core.ndim :])

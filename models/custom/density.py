@@ -1,21 +1,17 @@
 """The density of a user's model, about whose scales and shape nothing is known beforehand."""
 
-from __future__ import annotations
-
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from pytensor.tensor.random.basic import LaplaceRV
 
 from triptych.models.arrays import Array, Random, Tensor
-from triptych.models.declared import NO_DERIVATIVE, DeclaredDensity
+from triptych.models.custom.built_model import BuiltModel
+from triptych.models.declared import NO_DERIVATIVE, DeclaredDensity, is_discrete
 from triptych.models.density import Density, Kinks
 from triptych.models.graphs import depends_on, numpy_function
 from triptych.runtime import exclusive
-
-if TYPE_CHECKING:
-    from triptych.models.custom.problem import CustomProblem
 
 
 def measured_units(density: Density, point: Array) -> Array:
@@ -34,23 +30,28 @@ def measured_units(density: Density, point: Array) -> Array:
 
 
 class CustomDensity(DeclaredDensity):
-    """`penalised` says that `log_density` holds the priors, and so their kinks."""
+    """The sum of the log densities of `terms`; by default the posterior, with its Jacobian.
+
+    `latent` variables add their densities with their Jacobians, to be integrated over.
+    """
 
     def __init__(
-        self, problem: CustomProblem, log_density: Tensor | None, penalised: bool = False
+        self, built: BuiltModel, terms: list[Tensor] | None = None, latent: Sequence[Tensor] = ()
     ) -> None:
-        self._problem, layout = problem, problem.layout
-        super().__init__(
-            problem.declared, None, layout.split, log_density=log_density, flat=problem.flat
-        )
-        self._parameters = problem.to_theta
-        self.may_be_improper = bool(problem.improper)
-        if (penalised or log_density is None) and not problem.model.integrate:
+        model, self._built, log_density = built.model, built, None
+        if terms is not None:
+            with exclusive():
+                log_density = model.logp(terms, jacobian=False)
+                log_density += model.logp(list(latent)) if latent else 0.0
+        super().__init__(model, None, built.layout.split, log_density=log_density, flat=built.flat)
+        self._parameters = built.to_theta
+        self.may_be_improper = bool(built.prior.improper)
+        if not built.integrated and (terms is None or set(model.free_RVs) <= set(terms)):
             self.kinks = self._laplace_kinks()
 
     @cached_property
     def smooth(self) -> bool:  # type: ignore[override]
-        if not all(rv.dtype.startswith("float") for rv in self.pymc_model.free_RVs):
+        if any(map(is_discrete, self.pymc_model.free_RVs)):
             return False
         try:
             return self._gradient is not None
@@ -76,12 +77,15 @@ class CustomDensity(DeclaredDensity):
         return values, gradients
 
     def kink_places(self, coordinates: Array) -> Array:
-        spans = self._problem.layout.spans
+        spans = self._built.layout.spans
         places = [
             spans[rv.name].start + np.flatnonzero(coordinates[span])
             for rv, span in self.flat.spans.items()
         ]
         return np.concatenate(places)
+
+    def at(self, theta: Array) -> Array:
+        return self.value(self.locate(theta))
 
     def locate(self, theta: Array) -> Array:
         points = super().locate(theta)
@@ -96,7 +100,7 @@ class CustomDensity(DeclaredDensity):
         A vague prior's own draws can be absurd, so the last start is a small jitter.
         """
         count = 8 if self.size <= 40 else 2
-        draws = self.locate(self._problem.prior_sample[:count])
+        draws = self.locate(self._built.prior.sample[:count])
         jitter = rng.uniform(-1, 1, draws.shape) * np.where(
             self.curved, 1, np.maximum(np.abs(self.start), 1)
         )
@@ -124,4 +128,4 @@ class CustomDensity(DeclaredDensity):
         here, wider = self.value(
             np.array([point, point + 2.0 * (self.curved & (point < self.start - 18))])
         )
-        return not here - wider > self._problem.count  # an exact fit gains on every row
+        return not here - wider > len(self._built.data)  # an exact fit gains on every row

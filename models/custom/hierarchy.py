@@ -1,73 +1,66 @@
 """Models whose priors depend on other free variables, where a joint mode can be meaningless."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from triptych.errors import NoEstimateError, listing
 from triptych.models.arrays import Tensor
+from triptych.models.custom.built_model import BuiltModel
 from triptych.models.custom.density import CustomDensity
+from triptych.models.declared import is_discrete
 from triptych.models.density import Density, Method
 from triptych.models.graphs import depends_on
-from triptych.runtime import exclusive
-
-if TYPE_CHECKING:
-    from triptych.models.custom.problem import CustomProblem
 
 
-def _children(problem: CustomProblem, parent: Tensor) -> list[Tensor]:
-    return [rv for rv in problem.declared.free_RVs if rv is not parent and depends_on(rv, [parent])]
+def _children(built: BuiltModel, parent: Tensor) -> list[Tensor]:
+    return [rv for rv in built.model.free_RVs if rv is not parent and depends_on(rv, [parent])]
 
 
-def _non_centred(problem: CustomProblem) -> list[tuple[Tensor, Tensor]]:
+def _non_centred(built: BuiltModel) -> list[tuple[Tensor, Tensor]]:
     """The pairs (scale, z) that the likelihood sees only as their product."""
-    model = problem.declared
-    continuous = [rv for rv in model.free_RVs if rv.dtype.startswith("float")]
+    model = built.model
+    continuous = [rv for rv in model.free_RVs if not is_discrete(rv)]
     scales = [
         rv
         for rv in continuous
         if type(model.rvs_to_transforms[rv]).__name__
         in ("LogTransform", "CholeskyCovPacked", "Interval")
     ]
-    arrays = [rv for rv in continuous if rv not in scales and np.prod(problem.shapes[rv]) > 1]
+    arrays = [rv for rv in continuous if rv not in scales and np.prod(built.shapes[rv]) > 1]
     if not (scales and arrays and model.observed_RVs):
         return []
-    with exclusive():
-        density = CustomDensity(problem, model.logp(model.observed_RVs, jacobian=False))
+    density = CustomDensity(built, model.observed_RVs)
+    [base] = density.at(built.reference_theta[:1])
 
-    def height(*changes: tuple[Tensor, float]) -> float:
-        changed = problem.probe[:1].copy()
+    def change(*changes: tuple[Tensor, float]) -> float:
+        changed = built.reference_theta[:1].copy()
         for rv, factor in changes:
-            changed[:, problem.layout.spans[rv.name]] *= factor
-        return float(density.value(density.locate(changed))[0])
+            changed[:, built.layout.spans[rv.name]] *= factor
+        return float(density.at(changed)[0] - base)
 
-    base = height()
     return [
         (scale, z)
         for scale in scales
         for z in arrays
-        if abs(height((scale, 0.5), (z, 2)) - base) < 1e-6 * abs(height((z, 2)) - base)
+        if abs(change((scale, 0.5), (z, 2))) < 1e-6 * abs(change((z, 2)))
     ]
 
 
-def population(problem: CustomProblem) -> list[Tensor]:
-    free = problem.declared.free_RVs
-    centred = [rv for parent in free for rv in _children(problem, parent) if problem.shapes[rv]]
-    named = [rv for rv in free if rv.name in problem.model.integrate]
-    return list(dict.fromkeys([*named, *centred, *(z for _, z in _non_centred(problem))]))
+def population(built: BuiltModel) -> list[Tensor]:
+    """The variables whose elements are draws from a population, as group effects are."""
+    free = built.model.free_RVs
+    centred = [rv for parent in free for rv in _children(built, parent) if built.shapes[rv]]
+    return list(dict.fromkeys([*built.integrated, *centred, *(z for _, z in _non_centred(built))]))
 
 
-def vet(problem: CustomProblem, method: Method, density: Density) -> None:
+def check_mode(built: BuiltModel, method: Method, density: Density) -> None:
     """Raise `NoEstimateError` if the method's answer would be an artefact."""
-    model, integrated = problem.declared, problem.model.integrate
+    model, integrated = built.model, built.specification.integrate
 
     def refuse(cause: str, latent: list[Tensor]) -> None:
         names = [*integrated, *(rv.name for rv in latent)]
         raise NoEstimateError(f"{cause} Use Bayes, or tp.Custom(build, integrate={names}).")
 
-    for scale, z in _non_centred(problem):
+    for scale, z in _non_centred(built):
         if z.name not in integrated:
             refuse(
                 f"The data see only the product of {scale.name!r} and {z.name!r}, so a joint mode "
@@ -75,12 +68,12 @@ def vet(problem: CustomProblem, method: Method, density: Density) -> None:
                 [z],
             )
     for parent in model.free_RVs:
-        children = [rv for rv in _children(problem, parent) if rv.name not in integrated]
+        children = [rv for rv in _children(built, parent) if rv.name not in integrated]
         if not children or parent.name in integrated:
             continue
         named = listing(rv.name for rv in children)
         if method == "ml":
-            graphs = [*model.observed_RVs, *problem.potentials("likelihood")]
+            graphs = [*model.observed_RVs, *built.potentials("likelihood")]
             kept = [rv for rv in model.free_RVs if rv.name not in integrated and rv is not parent]
             if not any(depends_on(graph, [parent], blockers=kept) for graph in graphs):
                 refuse(
@@ -88,7 +81,7 @@ def vet(problem: CustomProblem, method: Method, density: Density) -> None:
                     "so the likelihood alone cannot estimate it.",
                     children,
                 )
-        elif _spikes(problem, parent, density):
+        elif _unbounded(built, parent, density):
             refuse(
                 f"The joint density is infinite where {parent.name!r} is zero and {named} sit at "
                 "their prior's centre, so its mode says nothing of the data.",
@@ -96,12 +89,12 @@ def vet(problem: CustomProblem, method: Method, density: Density) -> None:
             )
 
 
-def _spikes(problem: CustomProblem, parent: Tensor, density: Density) -> bool:
+def _unbounded(built: BuiltModel, parent: Tensor, density: Density) -> bool:
     """Whether the density keeps rising as the parent shrinks, its children at their centre."""
-    if problem.declared.rvs_to_transforms[parent] is None:
+    if built.model.rvs_to_transforms[parent] is None:
         return False
-    [theta] = problem.to_theta(problem.flat.start[None])
+    [theta] = built.to_theta(built.flat.start[None])
     points = np.repeat(theta, 2, axis=0)
-    points[:, problem.layout.spans[parent.name]] *= np.array([[1e-10], [1e-20]])
+    points[:, built.layout.spans[parent.name]] *= np.array([[1e-10], [1e-20]])
     near, nearer = density.value(density.locate(points))
     return bool(nearer > near + 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -12,9 +12,10 @@ import pymc as pm
 
 from triptych.errors import DataError, ModelError
 from triptych.models import tables
-from triptych.models.custom.building import plain_types, used_columns, whole_again
+from triptych.models.custom import building
+from triptych.models.custom.built_model import Specification
 from triptych.models.custom.problem import CustomProblem
-from triptych.models.protocol import Model, Problem
+from triptych.models.protocol import Model
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,31 +68,18 @@ class Custom(Model):
         object.__setattr__(self, "potentials", dict(self.potentials))
 
     def clean(self, data: Any, columns: Sequence[Any] | None = None) -> tables.Table:
-        frame = tables.as_frame(data)
-        if not len(frame):
-            raise DataError("There are no rows to fit.")
-        frame = whole_again(frame)
-        if columns is None:
-            columns = used_columns(self.build, frame)
-        frame = pd.DataFrame({name: tables.column(frame, name) for name in columns}, frame.index)
-        for _, values in frame.select_dtypes("floating").items():
-            bad = np.isinf(values.to_numpy(float, na_value=np.nan))
-            tables.refuse_rows(bad, values, "values must be finite. Correct or drop it")
-        table = tables.drop_missing(frame)
-        return replace(table, frame=plain_types(table.frame))
+        return building.clean(self.build, data, columns)
 
-    def bind(self, data: Any, state: Mapping[str, Any] | None = None) -> Problem:
+    def bind(self, data: Any, state: Mapping[str, Any] | None = None) -> CustomProblem:
         table = self.clean(data, state["columns"] if state else None)
         if not len(table.frame):
             raise DataError(f"There are no rows to fit. {table.findings[0].message}")
-        return CustomProblem(self, table)
+        return CustomProblem(self, Specification(**vars(self)), table)
 
-    def restore(self, data: pd.DataFrame, state: Mapping[str, Any]) -> Problem:
-        problem, probe = self.bind(data, state), np.array(state["probe"])
-        assert isinstance(problem, CustomProblem)
-        alike = probe.shape[1] == problem.layout.size
-        if not (
-            alike and np.allclose(problem.witness(probe), state["witness"], 1e-9, 0, equal_nan=True)
+    def restore(self, data: pd.DataFrame, state: Mapping[str, Any]) -> CustomProblem:
+        problem, theta = self.bind(data, state), np.array(state["probe"])
+        if theta.shape[1] != problem.layout.size or not np.allclose(
+            problem.reference_values(theta), state["witness"], 1e-9, 0, equal_nan=True
         ):
             raise ModelError("Its variables, priors or likelihood have changed.")
         return problem

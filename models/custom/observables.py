@@ -1,10 +1,8 @@
 """The observed variables of a user's model, built for some rows, as functions of the fitted θ."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,24 +11,25 @@ import pytensor.tensor as pt
 from pymc.distributions.moments.means import mean as closed_mean
 from pymc.exceptions import UndefinedMomentException
 from pytensor.graph import graph_replace
+from pytensor.tensor.random.basic import BetaBinomialRV
 
-from triptych.errors import ModelError
+from triptych.errors import ModelError, listing
 from triptych.models import tables
 from triptych.models.arrays import Array, Random, Tensor
-from triptych.models.declared import Flattened, batched, stable
+from triptych.models.custom.building import explained, run_build
+from triptych.models.custom.built_model import BuiltModel
+from triptych.models.custom.hierarchy import population
+from triptych.models.declared import Flattened, batched, is_discrete, stable
 from triptych.models.graphs import depends_on, numpy_function
+from triptych.models.laws import BetaBinomialLaw
 from triptych.models.prior_laws import UNCOMPILED
 from triptych.runtime import exclusive, slices
-
-if TYPE_CHECKING:
-    from triptych.models.custom.problem import CustomProblem
 
 
 def observed_values(model: pm.Model) -> list[Array]:
     with exclusive():
-        return numpy_function(
-            [], [pt.identity(model.rvs_to_values[rv]) for rv in model.observed_RVs]
-        )()
+        values = [pt.identity(model.rvs_to_values[rv]) for rv in model.observed_RVs]
+        return numpy_function([], values)()
 
 
 def _sources(
@@ -44,34 +43,43 @@ def _sources(
     return {name for name, x in numbers.items() if (cast(x) == own).all(axis=1).any()}
 
 
-def refuse_truncation(model: pm.Model, frame: pd.DataFrame) -> None:
+def refuse_fractions(model: pm.Model, frame: pd.DataFrame) -> None:
     """PyMC would cut the fractions off a discrete variable's observations without a word."""
     for rv, value in zip(model.observed_RVs, observed_values(model), strict=True):
-        if not rv.dtype.startswith("float") and not _sources(frame, value):
+        if is_discrete(rv) and not _sources(frame, value):
             for name in _sources(frame, value, np.trunc):
                 bad = frame[name].to_numpy() % 1 != 0
                 tables.refuse_rows(bad, frame[name], f"{rv.name!r} takes whole numbers only")
 
 
+def _mean(rv: Tensor) -> Tensor:
+    try:
+        return closed_mean(rv)
+    except UndefinedMomentException:
+        if is_discrete(rv):  # class codes have an average
+            raise
+        return pt.constant(np.nan)  # a Cauchy's simulations would average to anything
+
+
 class Observables:
     """θ is the fit's, followed by `unseen` standard normal draws for new groups' effects.
 
-    A new element of any other variable is NaN, and so is whatever depends on it.
+    A new element of any other variable is `unknown`: NaN, and so is whatever depends on it.
     """
 
-    def __init__(self, problem: CustomProblem, model: pm.Model, frame: pd.DataFrame) -> None:
-        self._problem, self._model, self._rows = problem, model, (rows := len(frame))
+    def __init__(self, built: BuiltModel, frame: pd.DataFrame) -> None:
+        model = built.model if frame is built.data else run_build(built.specification.build, frame)
+        self.built, self._model, self._rows = built, model, (rows := len(frame))
         self._functions: dict[tuple[str, int], Callable[..., Array] | None] = {}
-        refuse_truncation(model, frame)
-        self._theta, self.unseen = pt.dvector("theta"), 0
-        self._unknown = pt.identity(pt.constant(np.nan, dtype="float64"))  # samplers refuse NaN
+        refuse_fractions(model, frame)
+        self._theta, self._unknown, self.unseen = pt.dvector("theta"), pt.dscalar("unknown"), 0
         self._given: dict[Tensor, Tensor] = {}
-        if [rv.name for rv in model.basic_RVs] != [rv.name for rv in problem.declared.basic_RVs]:
+        if [rv.name for rv in model.basic_RVs] != [rv.name for rv in built.model.basic_RVs]:
             raise ModelError(
                 "`build` declares other variables for these rows than it did in fitting."
             )
         with exclusive():
-            flat = problem.flat if model is problem.declared else Flattened(model)
+            flat = built.flat if model is built.model else Flattened(model)
             shapes = numpy_function(
                 [flat.vector], [flat.joined([rv.shape]) for rv in model.free_RVs]
             )(flat.start)
@@ -85,11 +93,8 @@ class Observables:
         # An observed variable that is not an outcome, and that others depend on, is a predictor.
         for rv, value in observed.items():
             parent = any(other is not rv and depends_on(other, [rv]) for other in observed)
-            if (
-                parent
-                and problem.outcome_columns
-                and _sources(frame, value).isdisjoint(problem.outcome_columns)
-            ):
+            outcomes = built.outcome_columns
+            if parent and outcomes and _sources(frame, value).isdisjoint(outcomes):
                 self._given[rv] = self._data[rv]
         self.variables = [rv for rv in observed if rv not in self._given]
         self.values = [observed[rv] for rv in self.variables]
@@ -100,10 +105,14 @@ class Observables:
                     f"score rows, its first axis must have an entry for each of the {rows:,} rows."
                 )
 
+    @property
+    def reference_theta(self) -> Array:
+        return np.pad(self.built.reference_theta, ((0, 0), (0, self.unseen)), constant_values=0.3)
+
     def _value_of(self, rv: Tensor, shape: tuple[int, ...]) -> Tensor:
-        problem, fitted = self._problem, self._problem.declared[rv.name]
-        block = next(block for block in problem.layout.blocks if block.name == rv.name)
-        own = self._theta[problem.layout.spans[rv.name]]
+        layout = self.built.layout
+        block = next(block for block in layout.blocks if block.name == rv.name)
+        own = self._theta[layout.spans[rv.name]]
         dims = self._model.named_vars_to_dims.get(rv.name) or (None,) * len(shape)
         axes = []
         for dim, length, labels in zip(dims, shape, block.coords.values(), strict=True):
@@ -121,20 +130,13 @@ class Observables:
         value, new = own[np.maximum(source, 0)], source < 0
         if new.any():
             drawn = self._unknown
-            if fitted in problem.population:
-                noise = self._theta[
-                    problem.layout.size + self.unseen + np.cumsum(new).reshape(shape) - 1
-                ]
+            if self.built.model[rv.name] in population(self.built):
+                noise = self._theta[layout.size + self.unseen + np.cumsum(new).reshape(shape) - 1]
                 self.unseen += int(new.sum())
-                try:
-                    drawn = pm.icdf(
-                        self._conditional(rv), pt.erfc(-noise / np.sqrt(2)) / 2, warn_rvs=False
-                    )
-                except NotImplementedError as error:
-                    raise ModelError(
-                        f"New elements of {rv.name!r} cannot be drawn: "
-                        "PyMC has no quantiles for it."
-                    ) from error
+                remedy = "Give it a prior that pm.icdf has quantiles for."
+                with explained(f"New elements of {rv.name!r} cannot be drawn", remedy):
+                    share = pt.erfc(-noise / np.sqrt(2)) / 2
+                    drawn = pm.icdf(self._conditional(rv), share, warn_rvs=False)
             value = pt.switch(new, drawn, value)
         return rv.type.filter_variable(pt.cast(value, rv.dtype))
 
@@ -145,10 +147,12 @@ class Observables:
 
     def _over_draws(self, output: Tensor, *others: Tensor) -> Callable[..., Array]:
         """From rows of θ, and `others` that do not vary by draw, to (draws, rows, ...)."""
-        function = batched([self._theta], [stable(output)], others)
+        function = batched([self._theta], [stable(output)], [self._unknown, *others])
 
-        def call(theta: Array, *values: Array, rows: Any = slice(None)) -> Array:
-            parts = slices(len(theta), 2**18 / self._rows)
+        def call(
+            theta: Array, *values: Array, rows: Any = slice(None), unknown: float = np.nan
+        ) -> Array:
+            parts, values = slices(len(theta), 2**18 / self._rows), (np.array(unknown), *values)
             return np.concatenate([function(theta[part], *values)[0][:, rows] for part in parts])
 
         return call
@@ -163,8 +167,7 @@ class Observables:
                 for rv, value in data.items()
             ]
             terms += [
-                self._conditional(model[p.name], data)
-                for p in self._problem.potentials("likelihood")
+                self._conditional(model[p.name], data) for p in self.built.potentials("likelihood")
             ]
             if any(term.ndim == 0 for term in terms):
                 raise ModelError(
@@ -186,39 +189,44 @@ class Observables:
             law, x = self._conditional(rv), pt.tensor(dtype="float64", shape=(None,) * rv.ndim)
             try:
                 if kind == "mean":
-                    return self._over_draws(
-                        pt.broadcast_to(closed_mean(law), np.shape(self.values[v]))
-                    )
+                    return self._over_draws(pt.broadcast_to(_mean(law), np.shape(self.values[v])))
                 if kind == "log_mass":
                     return self._over_draws(pm.logp(law, pt.cast(x, rv.dtype), warn_rvs=False), x)
+                if isinstance(law.owner.op, BetaBinomialRV):
+                    return self._beta_binomial_cdf(v)
                 return self._over_draws(pt.exp(pm.logcdf(law, x, warn_rvs=False)), x)
-            except (NotImplementedError, UndefinedMomentException):
-                return None
+            except (NotImplementedError, UndefinedMomentException, TypeError, ValueError):
+                return None  # the last two, from formulas that take only scalars
 
-    def argument(self, v: int, place: int, theta: Array) -> Array:
-        """One of an observed variable's own parameters, at one θ."""
+    def _beta_binomial_cdf(self, v: int) -> Callable[..., Array]:
+        """PyMC's takes one value at a time."""
+        law, shape = self._conditional(self.variables[v]), np.shape(self.values[v])
+        parameters = [
+            self._over_draws(pt.broadcast_to(parameter, shape))
+            for parameter in law.owner.op.dist_params(law.owner)
+        ]
+        return lambda theta, x, rows: BetaBinomialLaw(
+            *(parameter(theta, rows=rows) for parameter in parameters)
+        ).cdf(x[rows])
+
+    def parameter(self, v: int, place: int) -> Array:
+        """One of an observed variable's own parameters, at a reference θ."""
         with exclusive():
-            law = self._conditional(self.variables[v])
-            return np.asarray(
-                numpy_function([self._theta], [1.0 * law.owner.op.dist_params(law.owner)[place]])(
-                    theta
-                )[0]
-            )
+            node = self._conditional(self.variables[v]).owner
+            parameter = 1.0 * node.op.dist_params(node)[place]
+            function = numpy_function([self._theta, self._unknown], [parameter])
+            return np.asarray(function(self.reference_theta[0], np.array(np.nan))[0])
 
     def sample(self, theta: Array, rng: Random, rows: Array) -> list[Array]:
-        with exclusive():
-            given = graph_replace(self.variables, self._given, strict=False)
-            outputs = [
-                rv[rows]
-                for rv in graph_replace(
-                    given, {self._unknown: pt.ones((), dtype="float64")}, strict=False
-                )
-            ]
+        failure = f"PyMC cannot simulate {listing(rv.name for rv in self.variables)}"
+        remedy = "Predictions need a distribution that pm.draw can draw from; scores do not."
+        with exclusive(), explained(failure, remedy):
             draw = pm.compile(
-                [self._theta],
-                outputs,
+                [self._theta, self._unknown],
+                [rv[rows] for rv in graph_replace(self.variables, self._given, strict=False)],
                 mode=UNCOMPILED,
                 random_seed=int(rng.integers(2**32)),
                 on_unused_input="ignore",
             )
-            return [np.array(draws, dtype=float) for draws in zip(*map(draw, theta), strict=True)]
+            draws = [draw(point, 1.0) for point in theta]  # samplers refuse an unknown of NaN
+            return [np.array(values, dtype=float) for values in zip(*draws, strict=True)]

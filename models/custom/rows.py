@@ -5,35 +5,43 @@ their meaning. If that changes anything about the fitted rows, the build has lea
 ones, and no honest prediction can be made.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
+from pymc.distributions.multivariate import CARRV, ICARRV
 from pytensor.tensor.random import basic
 from scipy import special
 
 from triptych.errors import DataError, Finding, ModelError
 from triptych.models import tables
 from triptych.models.arrays import Array, Random
-from triptych.models.custom.building import built
+from triptych.models.custom.building import clean
 from triptych.models.custom.observables import Observables
+from triptych.models.declared import is_discrete
 from triptych.models.protocol import Rows
 
-if TYPE_CHECKING:
-    from triptych.models.custom.problem import CustomProblem
+_POSITIVE = (
+    basic.PoissonRV,
+    basic.NegBinomialRV,
+    basic.GammaRV,
+    basic.ExponentialRV,
+    basic.LogNormalRV,
+)
 
 
 class CustomRows(Rows):
     exact_quantiles = False
     block = 2**24  # every call computes all rows, so it had better keep most of them
 
-    def __init__(self, problem: CustomProblem, new: pd.DataFrame | None, scored: bool) -> None:
-        self._problem, data = problem, problem.data
-        fitted = problem.observables
-        if problem.unsplit and scored:
-            raise ModelError(problem.unsplit)
+    def __init__(self, fitted: Observables, new: pd.DataFrame | None, scored: bool) -> None:
+        self._fitted, self._built, data = fitted, fitted.built, fitted.built.data
+        if scored and self._built.ambiguity:
+            raise ModelError(self._built.ambiguity)
+        for rv in fitted.variables:
+            if scored and isinstance(rv.owner.op, CARRV | ICARRV):
+                raise ModelError(
+                    f"PyMC's density of {rv.name!r} lacks its normalising constant, so it cannot "
+                    "score rows. Write it as a pm.MvNormal."
+                )
         self.index, self.usable = data.index, np.ones(len(data), dtype=bool)
         self._observables, self._rows = fitted, np.arange(len(data))
         if new is not None:
@@ -45,25 +53,19 @@ class CustomRows(Rows):
         self.names = tuple(
             variables[v].name + (str(list(cell)) if cell else "") for v, cell in self._cells
         )
-        self.discrete = tuple(not variables[v].dtype.startswith("float") for v, _ in self._cells)
+        self.discrete = tuple(is_discrete(variables[v]) for v, _ in self._cells)
         self.observed = np.array([values[v][(self._rows, *cell)] for v, cell in self._cells], float)
         if len(self._cells) == 1:
             self.binary = isinstance(variables[0].owner.op, basic.BernoulliRV)
             if isinstance(variables[0].owner.op, basic.CategoricalRV):
-                count = self._observables.argument(0, 0, self._probe(self._observables)[0]).shape[
-                    -1
-                ]
+                count = self._observables.parameter(0, 0).shape[-1]
                 self.classes, self.names, self.discrete = True, tuple(range(count)), (True,) * count  # type: ignore[arg-type]
                 self.observed = 1.0 * (np.arange(count)[:, None] == self.observed)
 
-    def _probe(self, observables: Observables) -> Array:
-        return np.pad(self._problem.probe, ((0, 0), (0, observables.unseen)), constant_values=0.3)
-
     def _take(self, new: pd.DataFrame, scored: bool) -> None:
-        problem, data = self._problem, self._problem.data
-        outcomes = [] if scored else list(problem.outcome_columns)
-        for name in data.columns.difference(outcomes, sort=False):
-            if not scored and not problem.outcome_columns and not tables.has_column(new, str(name)):
+        data, outcomes = self._built.data, () if scored else self._built.outcome_columns
+        for name in () if scored or outcomes else data:
+            if not tables.has_column(new, str(name)):
                 raise DataError(
                     f"The new rows lack {name!r}. If it is the outcome, say so: "
                     f"tp.Custom(build, outcome={name!r})."
@@ -77,7 +79,7 @@ class CustomRows(Rows):
         if not len(new):
             self.usable, self._rows = np.zeros(0, dtype=bool), np.zeros(0, dtype=int)
             return
-        table = problem.model.clean(new, [name for name in data if name not in lacking])
+        table = clean(self._built.specification.build, new, [k for k in data if k not in lacking])
         self.usable, frame = table.kept.copy(), table.frame
         if not len(frame) or (not lacking and frame.equals(data)):
             self._rows = self._rows[: len(frame)]
@@ -90,12 +92,13 @@ class CustomRows(Rows):
         ]
         self._observables, self._rows = extended[0], len(data) + np.arange(len(frame))
         self.unseen = self._observables.unseen
-        first, *second = map(self._fingerprint, extended)
-        if second and not np.allclose(first, second[0], rtol=1e-9, equal_nan=True):
+        if len(extended) > 1 and not np.allclose(
+            *map(self._reference_predictions, extended), rtol=1e-9, equal_nan=True
+        ):
             raise DataError(
                 f"The model predicts from {lacking} too, so the new rows need values there."
             )
-        known = ~np.isnan(first).any(axis=1)
+        known = self._known_levels()
         for name, fitted in data.items() if not self.unseen else ():
             if name in frame and fitted.dtype.kind == "O" and fitted.duplicated().any():
                 known &= frame[name].isin(fitted.unique()).to_numpy()  # its code could be a −1
@@ -104,29 +107,32 @@ class CustomRows(Rows):
             self.findings, self._rows = (Finding("unseen_level", message),), self._rows[known]
             self.usable[self.usable] = known
 
-    def _fingerprint(self, observables: Observables) -> Array:
-        """Numbers for each new row that change if its predictive distribution does."""
-        probe, parts = self._probe(observables), []
-        for v in range(len(observables.variables)):
-            mean = observables.function("mean", v)
-            if mean is None:
-                parts.append(observables.sample(probe, np.random.default_rng(0), self._rows)[v])
-            else:
-                parts.append(mean(probe, rows=self._rows))
-        return np.hstack(
-            [
-                np.zeros((len(self._rows), 0)),
-                *(np.moveaxis(p, 0, -1).reshape(len(self._rows), -1) for p in parts),
-            ]
-        )
+    def _known_levels(self) -> Array:
+        """Which new rows are the same whatever stands in for the effects of unknown levels."""
+        observables, rows = self._observables, self._rows
+        means = [observables.function("mean", v) for v in range(len(observables.variables))]
+        theta, known = observables.reference_theta, np.ones(len(rows), dtype=bool)
+        for function in filter(None, [observables.log_density, *means]):
+            values = (function(theta, rows=rows, unknown=x) for x in (np.nan, 0.5))
+            same = np.isclose(*values, rtol=0, atol=0, equal_nan=True)
+            known &= same.reshape(len(theta), len(rows), -1).all(axis=(0, 2))
+        return known
+
+    def _reference_predictions(self, observables: Observables) -> Array:
+        """Numbers that change if the new rows' predictive distributions do."""
+        theta, rows = observables.reference_theta, self._rows
+        means = [observables.function("mean", v) for v in range(len(observables.variables))]
+        parts = [mean(theta, rows=rows) for mean in means if mean]
+        if None in means or any(np.isnan(part).all() for part in parts):
+            parts += observables.sample(theta, np.random.default_rng(0), rows)
+        return np.concatenate([np.zeros(0), *map(np.ravel, parts)])
 
     def _extended(self, frame: pd.DataFrame) -> Observables:
-        problem, data = self._problem, self._problem.data
-        both = tables.stack(data, frame)[data.columns]
-        observables = Observables(problem, built(problem.model.build, both), both)
-        before = problem.observables.log_density(problem.probe)
+        data = self._built.data
+        observables = Observables(self._built, tables.stack(data, frame)[data.columns])
+        before = self._fitted.log_density(self._fitted.reference_theta)
         try:
-            after = observables.log_density(self._probe(observables), rows=slice(len(data)))
+            after = observables.log_density(observables.reference_theta, rows=slice(len(data)))
         except IndexError as error:
             raise DataError(
                 f"The new rows have a code that the model does not: {error}."
@@ -157,20 +163,12 @@ class CustomRows(Rows):
         v = self._cells[k][0]
         op = self._observables.variables[v].owner.op
         if isinstance(op, basic.BinomialRV) and not self._cells[k][1]:
-            trials = self._observables.argument(v, 0, self._probe(self._observables)[0])
-            return np.broadcast_to(trials, np.shape(self._observables.values[v]))[
-                self._rows[which], None
-            ]
+            trials = self._observables.parameter(v, 0)
+            trials = np.broadcast_to(trials, np.shape(self._observables.values[v]))
+            return trials[self._rows[which], None]
         if isinstance(op, basic.BernoulliRV | basic.BetaRV):
             return 1.0
-        positive = (
-            basic.PoissonRV
-            | basic.NegBinomialRV
-            | basic.GammaRV
-            | basic.ExponentialRV
-            | basic.LogNormalRV
-        )
-        return np.inf if isinstance(op, positive) else None
+        return np.inf if isinstance(op, _POSITIVE) else None
 
     def has_mean(self, k: int) -> bool:
         return self.classes or self._observables.function("mean", self._cells[k][0]) is not None
@@ -179,19 +177,15 @@ class CustomRows(Rows):
         if self.classes:
             return self._call("log_mass", theta, which, 0, np.full(len(which), k))
         mean, top = self._call("mean", theta, which, k), self._ceiling(which, k)
-        return (
-            mean
-            if top is None
-            else np.asarray(np.log(mean) if top is np.inf else special.logit(mean / top))
-        )
+        if top is None:
+            return mean
+        return np.asarray(np.log(mean) if top is np.inf else special.logit(mean / top))
 
     def mean(self, score: Array, which: Array, k: int) -> Array:
         top = np.inf if self.classes else self._ceiling(which, k)
-        return (
-            score
-            if top is None
-            else np.asarray(np.exp(score) if top is np.inf else top * special.expit(score))
-        )
+        if top is None:
+            return score
+        return np.asarray(np.exp(score) if top is np.inf else top * special.expit(score))
 
     def log_density(self, theta: Array, which: Array) -> Array:
         return self._observables.log_density(theta, rows=self._rows[which]).T
@@ -200,8 +194,11 @@ class CustomRows(Rows):
         return self._call("cdf", theta, which, k, x)
 
     def quantile(self, q: float, theta: Array, which: Array, k: int) -> Array | None:
-        if not self.has_mean(k) or self._observables.function("cdf", self._cells[k][0]) is None:
+        v, cell = self._cells[k]
+        if self._observables.function("cdf", v) is None:
             return None
+        if not self.has_mean(k):  # any value in the support will do as a first guess
+            return np.full((len(which), len(theta)), float(self._fitted.values[v][(0, *cell)]))
         mean = self._call("mean", theta, which, k)
         return np.rint(mean) if self.discrete[k] else mean
 
