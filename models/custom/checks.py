@@ -1,6 +1,8 @@
 """Refusing the models that PyMC would accept, and then get wrong or fail on without a reason."""
 
 import numpy as np
+from pymc.distributions.continuous import FlatRV, HalfFlatRV
+from pymc.distributions.multivariate import ICARRV
 from pymc.distributions.simulator import SimulatorRV
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 
@@ -12,6 +14,8 @@ from triptych.models.custom.observables import observed_values, refuse_fractions
 from triptych.models.declared import is_discrete, stable
 from triptych.models.graphs import numpy_function
 from triptych.runtime import exclusive
+
+_NO_DENSITY = (SimulatorRV, MinibatchRandomVariable, FlatRV, HalfFlatRV, ICARRV)
 
 
 def check_model(built: BuiltModel) -> None:
@@ -28,14 +32,13 @@ def check_model(built: BuiltModel) -> None:
     ):
         for name in (name for name in names if name not in valid):
             raise ModelError(f"The model has no {what} named {name!r}. {choices(name, valid)}")
-    for rv in model.observed_RVs:
-        if isinstance(rv.owner.op, SimulatorRV | MinibatchRandomVariable):
-            raise ModelError(
-                f"The density of {rv.name!r} is random, as with pm.Simulator or pm.Minibatch. "
-                "Give it an exact density of all its rows."
-            )
     refuse_fractions(model, built.data)
     for rv, value in zip(model.observed_RVs, observed_values(model), strict=True):
+        if isinstance(rv.owner.op, _NO_DENSITY):
+            raise ModelError(
+                f"The density of {rv.name!r} is random or improper, as with Simulator, Minibatch, "
+                "Flat and ICAR, so it is no likelihood. Observe a proper distribution in full."
+            )
         shape = _density_shape(built, rv)
         if shape != np.shape(value)[: len(shape)]:
             raise ModelError(

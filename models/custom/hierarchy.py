@@ -1,6 +1,8 @@
-"""Models whose priors depend on other free variables, where a joint mode can be meaningless."""
+"""Models whose joint mode means nothing, chiefly where priors depend on other free variables."""
 
 import numpy as np
+from pymc.distributions.discrete import DiscreteUniformRV
+from pytensor.tensor.random.basic import ParetoRV, UniformRV
 
 from triptych.errors import NoEstimateError, listing
 from triptych.models.arrays import Tensor
@@ -9,6 +11,8 @@ from triptych.models.custom.density import CustomDensity
 from triptych.models.declared import is_discrete
 from triptych.models.density import Density, Method
 from triptych.models.graphs import depends_on
+
+_SUPPORT_FROM = {UniformRV: 0, DiscreteUniformRV: 0, ParetoRV: 1}  # the first bound's place
 
 
 def _children(built: BuiltModel, parent: Tensor) -> list[Tensor]:
@@ -60,6 +64,12 @@ def check_mode(built: BuiltModel, method: Method, density: Density) -> None:
         names = [*integrated, *(rv.name for rv in latent)]
         raise NoEstimateError(f"{cause} Use Bayes, or tp.Custom(build, integrate={names}).")
 
+    for rv in model.observed_RVs:
+        if _support_moves(built, rv, density):
+            raise NoEstimateError(
+                f"The support of {rv.name!r} depends on a parameter, so the mode lies on a cliff "
+                "at the data's edge. Use Bayes, or give that parameter a prior bounded there."
+            )
     for scale, z in _non_centred(built):
         if z.name not in integrated:
             refuse(
@@ -87,6 +97,16 @@ def check_mode(built: BuiltModel, method: Method, density: Density) -> None:
                 "their prior's centre, so its mode says nothing of the data.",
                 children,
             )
+
+
+def _support_moves(built: BuiltModel, rv: Tensor, density: Density) -> bool:
+    """Whether the parameters can move a bound at which the density jumps past the data."""
+    op, first = rv.owner.op, _SUPPORT_FROM.get(type(rv.owner.op))
+    bounds = [] if first is None else op.dist_params(rv.owner)[first:]
+    if not any(depends_on(bound, built.model.free_RVs) for bound in bounds):
+        return False
+    steps = np.diag(10 + 10 * np.abs(density.start) * ~density.curved)
+    return bool(np.isneginf(density.value(density.start + np.vstack([steps, -steps]))).any())
 
 
 def _unbounded(built: BuiltModel, parent: Tensor, density: Density) -> bool:

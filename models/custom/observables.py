@@ -9,6 +9,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.moments.means import mean as closed_mean
+from pymc.distributions.multivariate import LKJCorrRV
 from pymc.exceptions import UndefinedMomentException
 from pytensor.graph import graph_replace
 from pytensor.tensor.random.basic import BetaBinomialRV
@@ -53,6 +54,8 @@ def refuse_fractions(model: pm.Model, frame: pd.DataFrame) -> None:
 
 
 def _mean(rv: Tensor) -> Tensor:
+    if isinstance(rv.owner.op, LKJCorrRV):
+        raise NotImplementedError("PyMC gives the mean of the matrix, not that of its factor.")
     try:
         return closed_mean(rv)
     except UndefinedMomentException:
@@ -159,21 +162,18 @@ class Observables:
 
     @cached_property
     def log_density(self) -> Callable[..., Array]:
-        model = self._model
-        with exclusive():
-            data = self._data
-            terms = [
-                pm.logp(self._conditional(rv, data), value, warn_rvs=False)
-                for rv, value in data.items()
-            ]
-            terms += [
-                self._conditional(model[p.name], data) for p in self.built.potentials("likelihood")
-            ]
-            if any(term.ndim == 0 for term in terms):
+        data, remedy = self._data, "To predict or score rows, choose another distribution."
+        with exclusive(), explained("PyMC cannot compute the density row by row", remedy):
+            terms = {rv: pm.logp(self._conditional(rv, data), data[rv], warn_rvs=False) for rv in data}
+            for potential in self.built.potentials("likelihood"):
+                terms[potential] = self._conditional(self._model[potential.name], data)
+            if joint := [variable.name for variable, term in terms.items() if term.ndim == 0]:
                 raise ModelError(
-                    "To score rows, every term of the likelihood needs a value for each row."
+                    f"{listing(joint)} has one density for all rows together, as a time series "
+                    "does. To predict or score rows, write each row's own, given lagged columns."
                 )
-            return self._over_draws(pt.add(*(t.sum(axis=tuple(range(1, t.ndim))) for t in terms)))
+            by_row = [term.sum(axis=tuple(range(1, term.ndim))) for term in terms.values()]
+            return self._over_draws(pt.add(*by_row))
 
     def function(self, kind: str, v: int) -> Callable[..., Array] | None:
         """Observed variable `v`'s "mean", or its "cdf" or "log_mass" at x, if PyMC has one."""

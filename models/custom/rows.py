@@ -7,7 +7,7 @@ ones, and no honest prediction can be made.
 
 import numpy as np
 import pandas as pd
-from pymc.distributions.multivariate import CARRV, ICARRV
+from pymc.distributions.multivariate import CARRV
 from pytensor.tensor.random import basic
 from scipy import special
 
@@ -37,7 +37,7 @@ class CustomRows(Rows):
         if scored and self._built.ambiguity:
             raise ModelError(self._built.ambiguity)
         for rv in fitted.variables:
-            if scored and isinstance(rv.owner.op, CARRV | ICARRV):
+            if scored and isinstance(rv.owner.op, CARRV):
                 raise ModelError(
                     f"PyMC's density of {rv.name!r} lacks its normalising constant, so it cannot "
                     "score rows. Write it as a pm.MvNormal."
