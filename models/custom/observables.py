@@ -8,6 +8,9 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.censored import CensoredRV
+from pymc.distributions.continuous import HalfCauchyRV
+from pymc.distributions.mixture import _HurdleRV
 from pymc.distributions.moments.means import mean as closed_mean
 from pymc.distributions.multivariate import LKJCorrRV
 from pymc.exceptions import UndefinedMomentException
@@ -54,14 +57,15 @@ def refuse_fractions(model: pm.Model, frame: pd.DataFrame) -> None:
 
 
 def _mean(rv: Tensor) -> Tensor:
+    """NaN where there is none, as the simulations of a Cauchy would average to anything."""
     if isinstance(rv.owner.op, LKJCorrRV):
         raise NotImplementedError("PyMC gives the mean of the matrix, not that of its factor.")
     try:
-        return closed_mean(rv)
+        return pt.constant(np.nan) if isinstance(rv.owner.op, HalfCauchyRV) else closed_mean(rv)
     except UndefinedMomentException:
         if is_discrete(rv):  # class codes have an average
             raise
-        return pt.constant(np.nan)  # a Cauchy's simulations would average to anything
+        return pt.constant(np.nan)
 
 
 class Observables:
@@ -164,7 +168,9 @@ class Observables:
     def log_density(self) -> Callable[..., Array]:
         data, remedy = self._data, "To predict or score rows, choose another distribution."
         with exclusive(), explained("PyMC cannot compute the density row by row", remedy):
-            terms = {rv: pm.logp(self._conditional(rv, data), data[rv], warn_rvs=False) for rv in data}
+            terms = {
+                rv: pm.logp(self._conditional(rv, data), data[rv], warn_rvs=False) for rv in data
+            }
             for potential in self.built.potentials("likelihood"):
                 terms[potential] = self._conditional(self._model[potential.name], data)
             if joint := [variable.name for variable, term in terms.items() if term.ndim == 0]:
@@ -192,6 +198,8 @@ class Observables:
                     return self._over_draws(pt.broadcast_to(_mean(law), np.shape(self.values[v])))
                 if kind == "log_mass":
                     return self._over_draws(pm.logp(law, pt.cast(x, rv.dtype), warn_rvs=False), x)
+                if isinstance(law.owner.op, CensoredRV | _HurdleRV) and not is_discrete(rv):
+                    return None  # simulation lands on a point mass, and root finding only near it
                 if isinstance(law.owner.op, BetaBinomialRV):
                     return self._beta_binomial_cdf(v)
                 return self._over_draws(pt.exp(pm.logcdf(law, x, warn_rvs=False)), x)
