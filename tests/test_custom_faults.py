@@ -248,16 +248,19 @@ priors = {"x": tp.Prior("StudentT", nu=3.3, mu=0.1, sigma=0.7)}
 priors["sigma"] = tp.Prior("Gamma", mu=1.1, sigma=0.3)
 for fit in (
     tp.fit_ml(custom(straight), data),
-    tp.fit_bayes(custom(straight), data, **few),
+    tp.fit_map(custom(straight), data),
     tp.fit_map(tp.Regression("y ~ x", priors=priors), data),
     tp.fit_map(tp.Regression("y ~ x", "student_t"), data),
     tp.fit_bayes(tp.Regression("k ~ x + (1 | g)", "poisson"), data, **few),
     tp.fit_ml(tp.Regression("z ~ x", "gamma"), data),
-    tp.fit_bayes(tp.NormalNormal(0.1, 0.7, 1.3, "y"), data, sampler="nuts", **few),
+    tp.fit_bayes(tp.NormalNormal(0.1, 0.7, 1.3, "y"), data, seed=1),
 ):
     print(fit.summary().to_numpy().tolist(), fit.predict(data[:2]).to_numpy().tolist())
     print(fit.log_predictive(data[:2]).tolist())
     print(fit.simulate(data[:2], 2, seed=1).to_numpy().tolist())
+for model in (custom(straight), tp.NormalNormal(0.1, 0.7, 1.3, "y")):  # what NUTS compiles
+    density = model.bind(data).density("bayes")
+    print(*(f"{x:.11g}" for x in np.hstack(density.fast_gradient()(density.start + 0.1))))
 assert pytensor.config.floatX == sys.argv[1]
 """
 
@@ -270,4 +273,4 @@ def test_float32_in_pytensor_changes_no_digit():
         for kind in ("float32", "float64")
     )
     assert single.splitlines() == double.splitlines()
-    assert len(single.splitlines()) == 21
+    assert len(single.splitlines()) == 23

@@ -114,9 +114,9 @@ class BuiltModel:
             far = self.to_theta(np.tile(start, (2, 1)))[0] * np.nan
         ends = []
         for extreme, endless in ((np.fmin.reduce(far), -np.inf), (np.fmax.reduce(far), np.inf)):
-            agreeing = np.isclose(far, extreme, rtol=1e-13, atol=0)
+            agreeing: Array = np.isclose(far, extreme, rtol=1e-13, atol=0)
             ranked, count = np.sort(np.where(agreeing, far, np.inf), axis=0), agreeing.sum(axis=0)
-            ends.append(np.where(count > 2, ranked[count // 2, np.arange(len(count))], endless))
+            ends.append(np.where(count > 2, ranked[count // 2, np.arange(far.shape[1])], endless))
         blocks = tuple(self._block(*item) for item in self.shapes.items())
         stuck = (ends[0] == ends[1]) & np.repeat(
             [not b.derived or discrete.any() for b in blocks], [b.size for b in blocks]

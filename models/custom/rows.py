@@ -92,9 +92,8 @@ class CustomRows(Rows):
         ]
         self._observables, self._rows = extended[0], len(data) + np.arange(len(frame))
         self.unseen = self._observables.unseen
-        if len(extended) > 1 and not np.allclose(
-            *map(self._reference_predictions, extended), rtol=1e-9, equal_nan=True
-        ):
+        predictions = [*map(self._reference_predictions, extended)] if len(extended) > 1 else []
+        if predictions and not np.allclose(predictions[0], predictions[1], 1e-9, equal_nan=True):
             raise DataError(
                 f"The model predicts from {lacking} too, so the new rows need values there."
             )
@@ -113,8 +112,8 @@ class CustomRows(Rows):
         means = [observables.function("mean", v) for v in range(len(observables.variables))]
         theta, known = observables.reference_theta, np.ones(len(rows), dtype=bool)
         for function in filter(None, [observables.log_density, *means]):
-            values = (function(theta, rows=rows, unknown=x) for x in (np.nan, 0.5))
-            same = np.isclose(*values, rtol=0, atol=0, equal_nan=True)
+            missing, filled = (function(theta, rows=rows, unknown=x) for x in (np.nan, 0.5))
+            same = np.isclose(missing, filled, rtol=0, atol=0, equal_nan=True)
             known &= same.reshape(len(theta), len(rows), -1).all(axis=(0, 2))
         return known
 
