@@ -114,7 +114,7 @@ class BuiltModel:
             far = self.to_theta(np.tile(start, (2, 1)))[0] * np.nan
         ends = []
         for extreme, endless in ((np.fmin.reduce(far), -np.inf), (np.fmax.reduce(far), np.inf)):
-            agreeing: Array = np.isclose(far, extreme, rtol=1e-13, atol=0)
+            agreeing = np.asarray(np.isclose(far, extreme, rtol=1e-13, atol=0))
             ranked, count = np.sort(np.where(agreeing, far, np.inf), axis=0), agreeing.sum(axis=0)
             ends.append(np.where(count > 2, ranked[count // 2, np.arange(far.shape[1])], endless))
         blocks = tuple(self._block(*item) for item in self.shapes.items())

@@ -195,7 +195,8 @@ class Observables:
             law, x = self._conditional(rv), pt.tensor(dtype="float64", shape=(None,) * rv.ndim)
             try:
                 if kind == "mean":
-                    return self._over_draws(pt.broadcast_to(_mean(law), np.shape(self.values[v])))
+                    mean = pt.cast(_mean(law), "float64")
+                    return self._over_draws(pt.broadcast_to(mean, np.shape(self.values[v])))
                 if kind == "log_mass":
                     return self._over_draws(pm.logp(law, pt.cast(x, rv.dtype), warn_rvs=False), x)
                 if isinstance(law.owner.op, CensoredRV | _HurdleRV) and not is_discrete(rv):
