@@ -46,7 +46,8 @@ def exclusive() -> Iterator[None]:
 
     Without a C++ compiler, PyTensor folds constants in Python instead of building a module each.
     """
-    with taking_turns(), warnings.catch_warnings(), pytensor.config.change_flags(cxx=""):
+    flags = pytensor.config.change_flags(cxx="", floatX="float64")
+    with taking_turns(), warnings.catch_warnings(), flags:
         warnings.simplefilter("ignore")
         yield
 
