@@ -9,12 +9,14 @@ import numpy as np
 
 from triptych import limits
 from triptych.errors import Finding, listing
-from triptych.inference.diagnostics import WIDE, hardly_informed, width_findings
-from triptych.inference.forecast import Forecast, Mixture, tails
+from triptych.inference.predicting.forecast import Forecast, Mixture, tails
 from triptych.inference.result import Estimate, Result
-from triptych.models.arrays import Array, Random
-from triptych.models.density import Method
-from triptych.models.protocol import ClosedForm, Problem, Rows
+from triptych.inference.sampling.diagnostics import WIDE, hardly_informed, width_findings
+from triptych.models.numerics.arrays import Array, Random
+from triptych.models.protocol.closed_form import ClosedForm
+from triptych.models.protocol.density import Method
+from triptych.models.protocol.problem import Problem
+from triptych.models.protocol.rows import Rows
 
 _CHAINS, _DRAWS = 4, 1000
 
@@ -134,7 +136,7 @@ class ExactPosterior(Result):
         laws = _closed(self.problem).marginals()
         parts = [[law.call("mean"), law.call("std"), *law.quantile(ends)] for law in laws]
         estimate, sd, lower, upper = np.hstack([nothing, *parts])
-        contraction = 1 - (upper - lower) / np.ptp(self.problem.prior_interval(level), axis=0)
+        contraction = 1 - (upper - lower) / np.ptp(self.problem.prior.interval(level), axis=0)
         return {
             "estimate": estimate,
             "sd": sd,

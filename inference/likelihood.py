@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from triptych.errors import ModelError, choices, listing
-from triptych.models.protocol import Problem
+from triptych.models.protocol.problem import Problem
 
 
 def log_likelihood_at(problem: Problem, parameters: Any) -> Any:
     """−∞ outside the likelihood's own support; a float if no value is an array."""
     layout = problem.layout
-    if problem.unsplit:
-        raise ModelError(problem.unsplit)
+    if problem.prior.ambiguity:
+        raise ModelError(problem.prior.ambiguity)
     if not isinstance(parameters, Mapping | pd.Series | pd.DataFrame):
         raise ModelError(f"Give the parameters by name, as a dict of {listing(layout.index)}.")
     places = dict(zip(layout.index, np.flatnonzero(layout.shown)[layout.order], strict=True))
@@ -49,6 +49,8 @@ def log_likelihood_at(problem: Problem, parameters: Any) -> Any:
     for j, values in columns.items():
         theta[:, j] = np.broadcast_to(values, shape).ravel()
     heights = problem.log_likelihood(theta) if len(theta) else np.zeros(0)
-    heights = np.where(np.isnan(heights) | problem.impossible(theta), -np.inf, heights)
+    lower, upper = (layout.lower, layout.upper) if layout.possible is None else layout.possible
+    impossible = np.isnan(heights) | ((theta < lower) | (theta > upper)).any(axis=1)
+    heights = np.where(impossible, -np.inf, heights)
     heights = np.where(np.isnan(theta).any(axis=1), np.nan, heights).reshape(shape)
     return heights if shape else float(heights)

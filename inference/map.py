@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from triptych.errors import Finding, listing
-from triptych.inference.estimate import estimate
+from triptych.errors import Finding, ModelError, listing
 from triptych.inference.exact import ExactEstimate
-from triptych.inference.find_map import find_map
+from triptych.inference.optimising.estimate import estimate
+from triptych.inference.optimising.find_map import find_map
+from triptych.inference.optimising.modes import find_modes
 from triptych.inference.result import Estimate
-from triptych.models.arrays import Array
-from triptych.models.newton import climb
-from triptych.models.protocol import Problem
+from triptych.models.newton import maximise
+from triptych.models.numerics.arrays import Array
+from triptych.models.protocol.problem import Problem
 from triptych.runtime import progress
 
 
@@ -17,23 +18,27 @@ def maximum_a_posteriori(problem: Problem, inner: bool = False) -> Estimate:
     """`pm.find_MAP`, polished by Newton steps; `inner` work takes those steps alone."""
     if problem.closed_form is not None:
         return ExactEstimate(problem, "map")
-    return estimate(problem, "map", None if inner else find_map)
+    log_posterior = problem.density("map")
+    modes = find_modes(log_posterior, None if inner else find_map)
+    return estimate(problem, "map", log_posterior, modes)
 
 
 def regularisation_path(problem: Problem, scales: Array) -> tuple[Array, list[Finding]]:
     """The mode under each of the rising `scales`, each search starting from the last."""
-    densities = problem.with_slope_scales(scales)
+    if problem.penalty_path is None:
+        raise ModelError("A regularisation path needs a tp.Regression.")
+    densities = problem.penalty_path(scales)
     point, thetas, converged = densities[0].start, [], []
     with progress("Path", len(scales)) as advance:
         for density in densities:
-            summit = climb(density, point, tolerance=1e-9)
-            point = summit.point
-            [theta] = density.reported(point[None])
-            theta[list(density.verdicts.reported)] = list(density.verdicts.reported.values())
+            optimum = maximise(density, point, tolerance=1e-9)
+            point = optimum.point
+            [theta] = density.parameters(point[None])
+            theta[list(density.degeneracy.limits)] = list(density.degeneracy.limits.values())
             thetas.append(theta)
-            converged.append(summit.converged)
+            converged.append(optimum.converged)
             advance(1)
-    findings = list(densities[0].verdicts.findings)
+    findings = list(densities[0].degeneracy.findings)
     if not all(converged):
         message = (
             "The search stopped short at the scales "

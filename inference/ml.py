@@ -1,10 +1,11 @@
-"""Maximum likelihood: the θ that maximises p(D | θ)."""
+"""Maximum likelihood: the θ that maximises p(D | θ), with errors from the observed information."""
 
-from triptych.inference.estimate import estimate
 from triptych.inference.exact import ExactEstimate
-from triptych.inference.find_map import find_map
+from triptych.inference.optimising.estimate import estimate
+from triptych.inference.optimising.find_map import find_map
+from triptych.inference.optimising.modes import find_modes
 from triptych.inference.result import Estimate
-from triptych.models.protocol import Problem
+from triptych.models.protocol.problem import Problem
 
 
 def maximum_likelihood(problem: Problem, inner: bool = False) -> Estimate:
@@ -14,4 +15,6 @@ def maximum_likelihood(problem: Problem, inner: bool = False) -> Estimate:
     """
     if problem.closed_form is not None:
         return ExactEstimate(problem, "ml")
-    return estimate(problem, "ml", None if inner else find_map)
+    log_likelihood = problem.density("ml")
+    maxima = find_modes(log_likelihood, None if inner else find_map)
+    return estimate(problem, "ml", log_likelihood, maxima)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 from triptych.errors import Finding
-from triptych.inference.forecast import Forecast
-from triptych.models.arrays import Array
-from triptych.models.density import Method
-from triptych.models.protocol import Problem, Rows
+from triptych.inference.predicting.forecast import Forecast
+from triptych.models.numerics.arrays import Array
+from triptych.models.protocol.density import Method
+from triptych.models.protocol.problem import Problem
+from triptych.models.protocol.rows import Rows
 
 
 class Result(ABC):
@@ -27,10 +27,6 @@ class Result(ABC):
     @abstractmethod
     def draws(self) -> Array:
         """θ by chain and draw; a point estimate is one draw."""
-
-    def stored(self) -> dict[str, Any]:
-        """The arrays and numbers that rebuild this result from its problem, besides `draws`."""
-        return {}
 
 
 class Estimate(Result):

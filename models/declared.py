@@ -19,10 +19,12 @@ from pytensor.graph import FunctionGraph, graph_replace, vectorize_graph
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.utils import MethodNotDefined
 
-from triptych.models.arrays import Array, Tensor
-from triptych.models.density import Density
-from triptych.models.graphs import Function, broadcast_batch, numpy_function
-from triptych.models.prior_laws import UNCOMPILED
+from triptych import costs
+from triptych.models.distributions.prior_laws import UNCOMPILED
+from triptych.models.numerics.arrays import Array, Tensor
+from triptych.models.numerics.graphs import Function, broadcast_batch, numpy_function
+from triptych.models.protocol.density import Density, differences
+from triptych.models.protocol.plans import Gradient
 from triptych.runtime import exclusive, slices
 
 NO_DERIVATIVE = (NotImplementedError, NullTypeGradError, MethodNotDefined)
@@ -114,18 +116,17 @@ class DeclaredDensity(Density):
     `log_density` is a graph of value variables; by default the posterior, with its Jacobian.
     """
 
-    cost = 1e5
+    cost = costs.DECLARED_POINT
 
     def __init__(
         self,
         model: pm.Model,
         outputs: Sequence[Tensor] | None,
         recover: Callable[[Array], dict[str, Array]] | None = None,
-        has_mode: bool = True,
         log_density: Tensor | None = None,
         flat: Flattened | None = None,
     ) -> None:
-        self.pymc_model, self._recover, self.has_mode = model, recover, has_mode
+        self.pymc_model, self._recover = model, recover
         with exclusive():
             self.flat = flat = flat or Flattened(model)
             self._graph = stable(
@@ -197,7 +198,7 @@ class DeclaredDensity(Density):
         if self._hessian_times is not None:
             return np.broadcast_to(self._hessian_times(point, directions)[0], directions.shape)
         steps = directions * self.units
-        changes = self._differences(lambda points: self.gradient(points)[1], point, steps)
+        changes = differences(lambda points: self.gradient(points)[1], point, steps, self.cost)
         return np.asarray(changes / steps.sum(axis=1, keepdims=True))
 
     def parameters(self, points: Array) -> Array:
@@ -207,7 +208,7 @@ class DeclaredDensity(Density):
         assert self._recover is not None
         return self.flat.unconstrain(self._recover(theta))
 
-    def fast_gradient(self) -> Callable[[Array], tuple[float, Array]]:
+    def compiled_gradient(self) -> Gradient:
         with exclusive():
             mode = Mode("numba", "fast_run").including("numba")
             compiled = pytensor.function([self.flat.vector], [self._graph, self._slope], mode=mode)

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from triptych.models.arrays import Array
-from triptych.models.density import Density, Kinks
+from triptych.models.numerics.arrays import Array
+from triptych.models.protocol.density import Density, Kinks
 
 
 @dataclass(frozen=True, eq=False)
-class Summit:
+class Optimum:
     """Where a climb ended. `decrement` is the squared distance still to go, in standard errors."""
 
     point: Array
@@ -103,25 +103,31 @@ def _length(density: Density, point: Array, value: float, step: Array, stretch: 
     return length
 
 
-def climb(
+def maximise(
     density: Density, start: Array, tolerance: float | None = None, steps: int = 200
-) -> Summit:
+) -> Optimum:
     """Climb until the decrement is under `tolerance`, by default as far as rounding allows."""
     point, previous = start, np.inf
     value, gradient, hessian = density.curvature(point)
     decrement = np.inf
     for _ in range(steps):
         if not (np.isfinite(value) and np.isfinite(gradient).all() and np.isfinite(hessian).all()):
-            return Summit(point, value if np.isfinite(value) else -np.inf, hessian, np.inf)
+            return Optimum(point, value if np.isfinite(value) else -np.inf, hessian, np.inf)
         step, decrement = _step(density, point, gradient, hessian)
         # Newton's method closes in quadratically. Anything slower is rounding or a plateau.
         slow = decrement > 0.05 * previous
         if decrement < (tolerance or (1e-11 * np.clip(abs(value), 1, 3e6)) ** 2) or (
             slow and decrement < 1e-10
         ):
-            return Summit(_moved(density, point, step * (not slow)), value, hessian, decrement)
+            last = _moved(density, point, step)
+            rises = (
+                not slow
+                or (np.abs(step) < 5 * density.units).all()
+                and density.value(last[None])[0] >= value
+            )
+            return Optimum(last if rises else point, value, hessian, decrement)
         previous = decrement
-        if decrement < 1 and not slow:  # the full step is all but sure to climb
+        if decrement < 1 and not slow:  # the full step is all but sure to maximise
             ahead = density.curvature(trial := _moved(density, point, step))
             if ahead[0] > value - 1e-12 * abs(value) - 1e-9:
                 point, (value, gradient, hessian) = trial, ahead
@@ -131,7 +137,7 @@ def climb(
             break
         point = _moved(density, point, length * step)
         value, gradient, hessian = density.curvature(point)
-    return Summit(point, value, hessian, decrement)
+    return Optimum(point, value, hessian, decrement)
 
 
 def covariance_root(hessian: Array, units: Array, widest: float = 1e3) -> Array:
@@ -146,30 +152,3 @@ def covariance_root(hessian: Array, units: Array, widest: float = 1e3) -> Array:
         return np.asarray(scales[:, None] * linalg.lapack.dtrtri(factor)[0])
     values, vectors = np.linalg.eigh(scaled)
     return np.asarray(scales[:, None] * vectors / np.sqrt(np.maximum(np.abs(values), 1e-8)))
-
-
-class Restricted(Density):
-    """A density on the flat subspace origin + basis @ point."""
-
-    def __init__(self, density: Density, origin: Array, basis: Array) -> None:
-        self._density, self._origin, self._basis = density, origin, basis
-        self.start, self.cost = np.zeros(basis.shape[1]), density.cost
-        self.units = 1 / np.linalg.norm(basis / density.units[:, None], axis=0)
-        self.curved = np.abs(basis[density.curved]).sum(axis=0) > 0
-
-    def embed(self, points: Array) -> Array:
-        return np.asarray(self._origin + points @ self._basis.T)
-
-    def value(self, points: Array) -> Array:
-        return self._density.value(self.embed(points))
-
-    def gradient(self, points: Array) -> tuple[Array, Array]:
-        values, gradients = self._density.gradient(self.embed(points))
-        return values, gradients @ self._basis
-
-    def curvature(self, point: Array) -> tuple[float, Array, Array]:
-        value, gradient, hessian = self._density.curvature(self.embed(point))
-        return value, gradient @ self._basis, self._basis.T @ hessian @ self._basis
-
-    def parameters(self, points: Array) -> Array:
-        return self._density.parameters(self.embed(points))

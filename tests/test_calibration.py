@@ -8,7 +8,7 @@ from scipy import special, stats
 from shared import normal
 
 import triptych as tp
-from triptych.inference import independence
+from triptych.inference.sampling import independence
 
 pytestmark = pytest.mark.slow
 

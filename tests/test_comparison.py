@@ -10,7 +10,7 @@ from scipy import optimize, special, stats
 from shared import FLAT, codes, dataset, line, normal
 
 import triptych as tp
-from triptych.inference.loo import stacking_weights
+from triptych.inference.comparing.loo import stacking_weights
 
 
 def known_noise(formula, sd=2.0):
@@ -244,7 +244,7 @@ def test_averages_of_regressions():
 
 def test_means_of_different_things_are_not_averaged():
     data = line().assign(y=lambda d: np.where(d["y"] > 1, "yes", "no"))
-    flipped = tp.fit_bayes(
+    transposed = tp.fit_bayes(
         tp.Regression("y ~ z", "bernoulli"),
         data.assign(y=pd.Categorical(data["y"], ["yes", "no"])),
         seed=1,
@@ -252,11 +252,11 @@ def test_means_of_different_things_are_not_averaged():
     stated = tp.fit_bayes(
         tp.Regression("C(y, levels=['yes', 'no']) ~ z", "bernoulli"), data, seed=1
     )
-    assert stated.summary().equals(flipped.summary())
+    assert stated.summary().equals(transposed.summary())
     for family, words in (("bernoulli", "success"), ("categorical", "different things")):
         with pytest.raises(tp.ModelError, match=words):
             tp.average(
-                {"a": flipped, "b": tp.fit_bayes(tp.Regression("y ~ z", family), data, seed=1)}
+                {"a": transposed, "b": tp.fit_bayes(tp.Regression("y ~ z", family), data, seed=1)}
             )
 
 

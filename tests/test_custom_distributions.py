@@ -16,8 +16,8 @@ from scipy import optimize, stats
 from shared import assert_posterior
 
 import triptych as tp
-from triptych.inference import forecast
-from triptych.models.prior_laws import UNCOMPILED
+from triptych.inference.predicting import forecast
+from triptych.models.distributions.prior_laws import UNCOMPILED
 from triptych.runtime import exclusive
 
 pytestmark = pytest.mark.slow

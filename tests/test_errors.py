@@ -18,7 +18,7 @@ def fits():
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda fits: fits.effects(["x"]), "one predictor"),
+        (lambda fits: fits.effects(["x"]), "not a predictor's name"),
         (lambda fits: fits["ML"], "Did you mean 'ml'"),
         (lambda fits: fits[0], "no method 0"),
         (lambda fits: tp.Prior("Normal", 0, 1), "by name"),

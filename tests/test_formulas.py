@@ -177,17 +177,17 @@ def test_a_fit_never_changes():
         fit.seed = 2
 
 
-def test_update_refits_under_the_first_priors():
+def test_update_is_a_refit():
     old, new = line(30), line(40, seed=1)
     first = tp.fit(tp.Regression("y ~ x * g"), old, seed=1)
     updated = first.update(new)
-    direct = tp.fit(tp.Regression("y ~ x * g", priors=first.priors), pd.concat([old, new]), seed=1)
-    assert updated.priors == first.priors
-    assert_allclose(updated.summary()[["ml", "map"]], direct.summary()[["ml", "map"]], rtol=1e-7)
+    direct = tp.fit(tp.Regression("y ~ x * g"), pd.concat([old, new]), seed=1)
+    assert updated.priors == direct.priors
+    assert_allclose(updated.summary(), direct.summary(), rtol=1e-7)
     assert first.update(new.head(0)) is first
     grown = first.map.update(new.replace({"g": {"a": "A first"}}))
     assert "g[T.A first]" in grown.priors
-    assert grown.priors["g[T.b]"] == first.priors["g[T.b]"]
+    assert "g[T.b]" in grown.priors  # the reference level stays
 
 
 def test_the_printout_measures_disagreement():

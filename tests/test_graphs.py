@@ -11,7 +11,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import vectorize_graph
 from scipy import differentiate, special, stats
 
-from triptych.models.graphs import addends, depends_on, numpy_function, partials
+from triptych.models.numerics.graphs import addends, depends_on, numpy_function, partials
 
 x, y = pt.dscalar("x"), pt.dscalar("y")
 POINTS = np.array([0.05, 0.7, 2.5, 9.0])

@@ -107,14 +107,17 @@ def test_the_marginal_likelihood_is_the_dense_normal():
 )
 @np.errstate(all="ignore")
 def test_the_gradient_matches_finite_differences(family):
-    density = tp.Regression(EVERYTHING, family, weights="w").bind(crossed(family)).density("bayes")
+    spread = {"gaussian": "; sigma ~ x", "gamma": "; alpha ~ x"}.get(family, "")
+    model = tp.Regression(EVERYTHING + spread, family, weights="w")
+    plan = model.bind(crossed(family)).sampling_plan()
+    density = plan.target.density
     point, steps = (
         density.start + np.random.default_rng(1).normal(0, 0.3, density.size),
         1e-5 * np.eye(density.size),
     )
     expected = (density.value(point + steps) - density.value(point - steps)) / 2e-5
     assert_allclose(density.gradient(point[None])[1][0], expected, rtol=1e-5, atol=1e-6)
-    joint = density.joint(point, 0.1 * np.eye(density.size))
+    joint = plan.fallback([(point, 0.1 * np.eye(density.size))]).density
     point, steps = np.random.default_rng(2).normal(size=joint.size), 1e-5 * np.eye(joint.size)
     expected = (joint.value(point + steps) - joint.value(point - steps)) / 2e-5
     assert_allclose(joint.gradient(point[None])[1][0], expected, rtol=1e-5, atol=1e-6)

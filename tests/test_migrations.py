@@ -50,4 +50,5 @@ def test_a_migrated_fit_updates(name):
     fit = load(name)
     updated = fit.update(DATA.tail(12))
     assert updated.observations == fit.observations + 12
-    assert updated.summary().index.equals(fit.summary().index)
+    refit = tp.fit_map(fit.model, updated._problem.data)
+    assert_allclose(updated.predict(DATA)["mean"], refit.predict(DATA)["mean"], rtol=1e-6)

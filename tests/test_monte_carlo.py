@@ -8,7 +8,7 @@ from scipy import integrate, special, stats
 from shared import codes, dataset, line, normal
 
 import triptych as tp
-from triptych.inference.moments import heavy_tailed
+from triptych.inference.predicting.moments import heavy_tailed
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_cross_validation_of_an_outlier(copper):
 
 
 def test_too_many_outliers_to_refit_are_a_finding(copper, monkeypatch):
-    monkeypatch.setattr("triptych.inference.scores.MOST_REFITS", 1)
+    monkeypatch.setattr("triptych.inference.comparing.scores.MOST_REFITS", 1)
     fit = tp.fit_bayes(CHEM, {"y": copper[copper < 20]}, seed=1)
     with pytest.warns(tp.TriptychWarning, match="unreliable: 2 rows"):
         fit.log_predictive({"y": [30, 40, 50, 3]})

@@ -9,7 +9,7 @@ from scipy import special, stats
 from shared import FLAT, assert_posterior, codes, dataset, line, normal
 
 import triptych as tp
-from triptych.inference import diagnostics
+from triptych.inference.sampling import diagnostics
 
 each_sampler = pytest.mark.parametrize("sampler", ["independence", "nuts"])
 

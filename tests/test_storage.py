@@ -14,8 +14,10 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
 from saved_cases import CASES, DATA, build
+from scipy import optimize
 
 import triptych as tp
+from triptych.files.storage import FORMAT
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -45,14 +47,23 @@ def test_files_from_every_release_open_whole(path):
         loaded.predict(DATA), np.loadtxt(path.with_suffix(".predictions.txt")), rtol=1e-6
     )
     if path.stem != "average":
-        assert_allclose(loaded.summary(), np.loadtxt(path.with_suffix(".summary.txt")), rtol=1e-5)
+        expected = np.loadtxt(path.with_suffix(".summary.txt"))
+        if path.stem == "separated":
+            # Profiles are not in the file. This end was a search that failed: see the next test.
+            expected[2, 3] = np.inf
+        assert_allclose(loaded.summary(), expected, rtol=1e-5)
         assert not loaded.update(DATA[:5]).summary().equals(loaded.summary())
 
 
+def test_the_separated_fixture_stays_separated_with_its_third_coefficient_large():
+    design = tp.load(FIXTURES / "format_1/separated.nc")._problem.rows(None).predictors[0].matrix
+    margins = design.T * np.where(DATA["y"] > 3.5, 1, -1)[:, None]
+    bounds = [(1000, 1000) if j == 2 else (None, None) for j in range(len(design))]
+    assert optimize.linprog(0 * design[:, 0], -margins, np.full(12, -20), bounds=bounds).success
+
+
 def test_the_current_format_has_a_fixture_of_each_kind():
-    assert {path.stem for path in (FIXTURES / f"format_{tp.storage.FORMAT}").glob("*.nc")} == set(
-        CASES
-    )
+    assert {path.stem for path in (FIXTURES / f"format_{FORMAT}").glob("*.nc")} == set(CASES)
 
 
 @pytest.fixture

@@ -168,11 +168,11 @@ def test_two_level_outcomes(failure, success):
     fit = tp.fit_ml(model, labelled)
     assert_allclose(fit.summary(), tp.fit_ml(model, data).summary())
     assert f"success is y = {success!r}" in repr(fit)
-    flipped = labelled.assign(y=pd.Categorical(labelled["y"], [success, failure]))
+    transposed = labelled.assign(y=pd.Categorical(labelled["y"], [success, failure]))
     assert_allclose(
-        estimates(tp.fit_ml(model, flipped)), estimates(fit) * (1 if success is True else -1)
+        estimates(tp.fit_ml(model, transposed)), estimates(fit) * (1 if success is True else -1)
     )
-    assert_allclose(fit.log_predictive(flipped.head(1)), fit.log_predictive(labelled).head(1))
+    assert_allclose(fit.log_predictive(transposed.head(1)), fit.log_predictive(labelled).head(1))
 
 
 @pytest.mark.parametrize(("column", "value"), [("w", -1), ("n", 2.5), ("n", -1)])

@@ -8,11 +8,11 @@ from typing import Any, ClassVar
 import pandas as pd
 
 from triptych.errors import ModelError
-from triptych.models import tables
 from triptych.models.conjugate import reading
 from triptych.models.conjugate.pair import Pair
 from triptych.models.conjugate.problem import ConjugateProblem
-from triptych.models.protocol import Problem
+from triptych.models.data import tables
+from triptych.models.protocol.problem import Problem
 
 
 class ConjugateModel(Pair):

@@ -7,10 +7,10 @@ import numpy as np
 import pymc as pm
 from scipy import special, stats
 
-from triptych.models.arrays import Array, Random, Tensor
 from triptych.models.conjugate.model import ConjugateModel
 from triptych.models.conjugate.pair import By, Levels, Sizes
-from triptych.models.laws import Law, Normal
+from triptych.models.distributions.laws import Law, Normal
+from triptych.models.numerics.arrays import Array, Random, Tensor
 
 
 class _Normals(ConjugateModel):

@@ -12,11 +12,11 @@ import pandas as pd
 from scipy import special
 
 from triptych.errors import DataError
-from triptych.models import tables
-from triptych.models.arrays import Array, Random
+from triptych.models.data import tables
+from triptych.models.distributions.laws import Law
 from triptych.models.families.kinds import count_faults
-from triptych.models.laws import Law
-from triptych.models.protocol import Model
+from triptych.models.numerics.arrays import Array, Random
+from triptych.models.protocol.problem import Model
 
 type By = str | Sequence[str] | None
 type Levels = list[tables.Level]

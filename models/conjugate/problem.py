@@ -1,5 +1,7 @@
 """A conjugate model with the sufficient statistics of its data, and none of the rows."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -10,17 +12,22 @@ import pandas as pd
 import pymc as pm
 
 from triptych.errors import ModelError
-from triptych.models.arrays import Array, Random
 from triptych.models.conjugate.pair import Pair
 from triptych.models.conjugate.rows import ConjugateRows
 from triptych.models.conjugate.sufficient import Sufficient
+from triptych.models.data.outcomes import success_of
 from triptych.models.declared import DeclaredDensity
-from triptych.models.density import Density, Method
-from triptych.models.laws import Law
-from triptych.models.layout import Block, Layout
-from triptych.models.outcomes import success_of
-from triptych.models.priors import DescribedPriors
-from triptych.models.protocol import ClosedForm, Outcome, Problem, Rows
+from triptych.models.distributions.laws import Law
+from triptych.models.distributions.priors import DescribedPriors
+from triptych.models.numerics.arrays import Array, Random
+from triptych.models.protocol.closed_form import ClosedForm
+from triptych.models.protocol.covariates import Covariates
+from triptych.models.protocol.density import Method
+from triptych.models.protocol.layout import Block, Layout
+from triptych.models.protocol.plans import Nuts
+from triptych.models.protocol.prior import PriorDistribution
+from triptych.models.protocol.problem import Outcome, Problem
+from triptych.models.protocol.rows import Rows
 from triptych.runtime import exclusive
 
 
@@ -30,14 +37,9 @@ class ConjugateProblem(Sufficient, Problem, ClosedForm):
     data: None = None
 
     def __post_init__(self) -> None:
-        model = self.model
-        self.description, self.classes = model.description, model.classes
-        self.unit_column = model.size_column if model.size_scales else None
-        self.weights_column = model.size_column if model.classes else None
-        if self.levels and not model.classes:
-            self.notes = (f"The success is {self.column} = {self.levels[1]!r}.",)
+        self.classes = self.model.classes
 
-    def extend(self, batch: Any) -> Self:
+    def extend(self, batch: Any, keep_priors: bool = False) -> Self:
         if hasattr(batch, "to_delayed"):  # a Dask DataFrame: only statistics leave the workers
             import dask
 
@@ -45,10 +47,9 @@ class ConjugateProblem(Sufficient, Problem, ClosedForm):
             return reduce(type(self)._merged, dask.compute(*map(read, batch.to_delayed())), self)
         return self._merged(self._of_batch(batch))
 
-    def same_data(self, other: Problem) -> bool:
-        assert isinstance(other, ConjugateProblem)
-        evidences = self.log_evidence(), other.log_evidence()
-        return super().same_data(other) and bool(np.isclose(*evidences, rtol=1e-9))
+    def same_data(self, other: ConjugateProblem) -> bool:
+        alike = np.isclose(self.log_evidence(), other.log_evidence(), rtol=1e-9)
+        return (self.count, self.fingerprint) == (other.count, other.fingerprint) and bool(alike)
 
     def state(self) -> dict[str, Any]:
         kept = ("levels", "column", "constant", "count", "fingerprint")
@@ -79,12 +80,30 @@ class ConjugateProblem(Sufficient, Problem, ClosedForm):
 
     @property
     def outcome(self) -> Outcome:
-        name, success = self.column or "y", success_of([] if self.classes else self.levels)
-        return Outcome(name, (name,), self.model.discrete, self.fingerprint, 0.0, success)
+        model, name, levels = self.model, self.column or "y", [] if self.classes else self.levels
+        apart = f" Each segment by {', '.join(model.keys)} is estimated on its own."
+        return Outcome(
+            name,
+            (name,),
+            model.discrete,
+            self.fingerprint,
+            success=success_of(levels),
+            weights=model.size_column if self.classes else None,
+            description=f"The values of {name} are taken to be {model.description}."
+            + apart * bool(model.keys),
+            notes=tuple(f"The success is {name} = {level!r}." for level in levels[1:]),
+        )
 
     @property
-    def priors(self) -> Mapping[str, Any]:
-        return DescribedPriors(self.model.priors(self.levels))
+    def prior(self) -> PriorDistribution:
+        return _ConjugatePrior(self)
+
+    @property
+    def covariates(self) -> Covariates:
+        table = pd.DataFrame() if self.segments is None else self.segments.to_frame(index=False)
+        size = self.model.size_column
+        units = {size: 1} if size and self.model.size_scales else {}
+        return Covariates(table, dict.fromkeys(self.model.keys, False), self.rows, units)
 
     def declare(self) -> pm.Model:
         coords = {dim: [*map(str, labels)] for dim, labels in self.layout.blocks[0].coords.items()}
@@ -96,19 +115,19 @@ class ConjugateProblem(Sufficient, Problem, ClosedForm):
     def _squeezed(self) -> Array:
         return self.statistics[:, 0] if self.segments is None else self.statistics
 
-    def density(self, method: Method) -> Density:
+    def sampling_plan(self) -> Nuts:
         if not self.statistics.size:
             raise ModelError("There are no segments or levels yet, so there is nothing to sample.")
         declared = self.declare()
         with exclusive():
             reported = [declared[name].T for name in self.model.parameters]
-        density = DeclaredDensity(declared, reported, self._free_values, has_mode=False)
+        density = DeclaredDensity(declared, reported, self.free_values)
         points = density.locate(self.draw(50, np.random.default_rng(0)))  # for the scale alone
         points = np.clip(points, *np.where(density.curved, [[-30], [30]], [[-np.inf], [np.inf]]))
         density.start, density.units = points.mean(axis=0), 4 * points.std(axis=0) + 1e-300
-        return density
+        return Nuts(density, density.compiled_gradient, "funnel")
 
-    def _free_values(self, theta: Array) -> dict[str, Array]:
+    def free_values(self, theta: Array) -> dict[str, Array]:
         """PyMC has the levels last, and θ the segments."""
         return {name: np.moveaxis(v.T, -1, 0) for name, v in self.layout.split(theta).items()}
 
@@ -119,24 +138,7 @@ class ConjugateProblem(Sufficient, Problem, ClosedForm):
         kernel = self.model.log_kernel(self.by_parameter(theta), self.statistics)
         return np.asarray(kernel.sum(axis=1) + self.constant)
 
-    def log_prior_mass(self, rng: Random) -> tuple[float, float]:
-        """The declaration observes the statistics, not the rows, which differs by a constant."""
-        density, theta = self.density("bayes"), self.draw(1, rng)
-        model = density.pymc_model
-        with exclusive():
-            observed = DeclaredDensity(model, None, log_density=model.datalogp)
-        return float((observed.value(density.locate(theta)) - self.log_likelihood(theta))[0]), 0.0
-
-    def log_prior(self, theta: Array) -> Array:
-        return np.asarray(self.model.log_prior(self.by_parameter(theta)).sum(axis=1))
-
-    def draw_prior(self, count: int, rng: Random) -> Array:
-        return self._without_data().draw(count, rng)
-
-    def prior_interval(self, level: float) -> Array:
-        return self._without_data().conditional_prior_interval(level)
-
-    def _without_data(self) -> Self:
+    def without_data(self) -> Self:
         return replace(self, statistics=np.zeros_like(self.statistics))
 
     # The closed forms
@@ -150,7 +152,7 @@ class ConjugateProblem(Sufficient, Problem, ClosedForm):
         return self.model.prior_quantiles(self.statistics, q).reshape(2, -1)
 
     def prior_law(self, place: int) -> Law:
-        return self._without_data().posterior_law(place)
+        return self.without_data().posterior_law(place)
 
     def posterior_law(self, place: int) -> Law:
         k, segment = divmod(place, len(self.statistics.T))
@@ -192,3 +194,32 @@ class ConjugateProblem(Sufficient, Problem, ClosedForm):
         else:
             ends = self.model.peak(statistics, method == "map", q[:, None, None])[2][:, k]
         return np.sort(self.model.mean(ends.T[places], rows.size[which, None]), axis=1)
+
+
+class _ConjugatePrior(PriorDistribution):
+    def __init__(self, problem: ConjugateProblem) -> None:
+        self._problem = problem
+
+    @property
+    def by_name(self) -> Mapping[str, Any]:
+        return DescribedPriors(self._problem.model.priors(self._problem.levels))
+
+    def log_density(self, theta: Array) -> Array:
+        return np.asarray(
+            self._problem.model.log_prior(self._problem.by_parameter(theta)).sum(axis=1)
+        )
+
+    def draw(self, count: int, rng: Random) -> Array:
+        return self._problem.without_data().draw(count, rng)
+
+    def interval(self, level: float) -> Array:
+        return self._problem.without_data().conditional_prior_interval(level)
+
+    def log_mass(self, rng: Random) -> tuple[float, float]:
+        """The declaration observes the statistics, not the rows, which differs by a constant."""
+        problem, model, theta = self._problem, self._problem.declare(), self._problem.draw(1, rng)
+        with exclusive():
+            observed = DeclaredDensity(model, None, problem.free_values, model.datalogp)
+        return float(
+            (observed.value(observed.locate(theta)) - problem.log_likelihood(theta))[0]
+        ), 0.0

@@ -8,12 +8,12 @@ import pandas as pd
 import pymc as pm
 from scipy import special, stats
 
-from triptych.models import tables
-from triptych.models.arrays import Array
 from triptych.models.conjugate.model import ConjugateModel
 from triptych.models.conjugate.pair import By, Levels, Sizes, check_counts, log_factorials
-from triptych.models.laws import Law
-from triptych.models.outcomes import check_events
+from triptych.models.data import tables
+from triptych.models.data.outcomes import check_events
+from triptych.models.distributions.laws import Law
+from triptych.models.numerics.arrays import Array
 
 
 class _Rates(ConjugateModel):

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from triptych.errors import DataError, listing
-from triptych.models import tables
 from triptych.models.conjugate.pair import Pair
+from triptych.models.data import tables
 
 
 def as_frame(model: Pair, data: Any, outcome: str | None) -> pd.DataFrame:

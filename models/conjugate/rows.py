@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from triptych.errors import DataError, Finding, listing
-from triptych.models import tables
-from triptych.models.arrays import Array, Random
 from triptych.models.conjugate import reading, segments
 from triptych.models.conjugate.sufficient import Sufficient
-from triptych.models.laws import Law
-from triptych.models.protocol import Rows
+from triptych.models.data import tables
+from triptych.models.distributions.laws import Law
+from triptych.models.numerics.arrays import Array, Random
+from triptych.models.protocol.rows import Rows
 
 
 def _unseen(what: str) -> Finding:
@@ -94,7 +94,7 @@ class ConjugateRows(Rows):
         own = self._fitted.by_parameter(theta)[:, :, self.codes[which]]
         return self._model.sampling(own.swapaxes(1, 2), size)
 
-    def score(self, theta: Array, which: Array, k: int) -> Array:
+    def linked_mean(self, theta: Array, which: Array, k: int) -> Array:
         law = self._law(theta, which)
         return law.mass(np.full((len(which), 1), k)) if self.classes else law.call("mean")
 

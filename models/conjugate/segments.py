@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from triptych.errors import DataError, Finding
-from triptych.models import tables
-from triptych.models.arrays import Array
+from triptych.models.data import spellings
+from triptych.models.numerics.arrays import Array
 
 
 def _plain(keys: pd.Index) -> pd.Index:
@@ -51,4 +51,4 @@ def similar(index: pd.Index) -> list[Finding]:
     """Findings on labels that differ only in spelling."""
     columns = map(index.get_level_values, index.names)
     texts = [column for column in columns if column.dtype.kind not in "iufbmM"]
-    return [f for text in texts for f in tables.similar_levels(text.name, text.unique())]
+    return [f for text in texts for f in spellings.similar_levels(text.name, text.unique())]

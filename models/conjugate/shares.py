@@ -13,12 +13,12 @@ from scipy import special, stats
 
 from triptych import limits
 from triptych.errors import ModelError, listing
-from triptych.models import tables
-from triptych.models.arrays import Array, Random
 from triptych.models.conjugate.model import ConjugateModel
 from triptych.models.conjugate.pair import By, Levels, Sizes, check_counts, log_factorials
-from triptych.models.laws import BetaBinomialLaw, Classes, Law
-from triptych.models.outcomes import binary_levels, check_trials
+from triptych.models.data import tables
+from triptych.models.data.outcomes import binary_levels, check_trials
+from triptych.models.distributions.laws import BetaBinomialLaw, Classes, Law
+from triptych.models.numerics.arrays import Array, Random
 
 
 class _Shares(ConjugateModel):

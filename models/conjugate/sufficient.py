@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from triptych.errors import Finding
-from triptych.models import spellings, tables
-from triptych.models.arrays import Array, Random
 from triptych.models.conjugate import reading, segments
 from triptych.models.conjugate.pair import Levels, Pair
+from triptych.models.data import spellings, tables
+from triptych.models.numerics.arrays import Array, Random
 
 
 @dataclass(eq=False)

@@ -13,7 +13,7 @@ import pymc as pm
 from pytensor.graph.traversal import ancestors
 
 from triptych.errors import DataError, ModelError, TriptychError, choices
-from triptych.models import tables
+from triptych.models.data import tables
 from triptych.runtime import exclusive
 
 type Build = Callable[[pd.DataFrame], pm.Model]

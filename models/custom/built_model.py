@@ -9,12 +9,12 @@ import pandas as pd
 import pytensor.tensor as pt
 
 from triptych.errors import listing
-from triptych.models.arrays import Array, Tensor
 from triptych.models.custom.building import Build, explained, run_build
-from triptych.models.custom.prior import CustomPrior
+from triptych.models.custom.prior import PriorDraws
 from triptych.models.declared import Flattened, batched, is_discrete
-from triptych.models.graphs import Function, depends_on, numpy_function
-from triptych.models.layout import Block, Layout
+from triptych.models.numerics.arrays import Array, Tensor
+from triptych.models.numerics.graphs import Function, depends_on, numpy_function
+from triptych.models.protocol.layout import Block, Layout
 from triptych.runtime import exclusive
 
 _MOST_BY_ROW = 50  # a Deterministic with a value for each of more rows than this is not a parameter
@@ -81,8 +81,8 @@ class BuiltModel:
             return batched([self.flat.vector], [self.flat.joined(list(self.shapes))])
 
     @cached_property
-    def prior(self) -> CustomPrior:
-        return CustomPrior(self.model, self.shapes, self.potentials("prior"))
+    def prior(self) -> PriorDraws:
+        return PriorDraws(self.model, self.shapes, self.potentials("prior"))
 
     @cached_property
     def reference_theta(self) -> Array:
@@ -100,7 +100,10 @@ class BuiltModel:
             name = f"{variable.name}_dim_{axis}" if dim is None or dim in coords else dim
             coords[name] = list(range(size) if labels is None or len(labels) != size else labels)
         derived = variable not in model.free_RVs
-        return Block(variable.name, coords, variable in self.integrated, derived)
+        latent = variable in self.integrated
+        return Block(
+            variable.name, coords, latent, derived, factor=variable.name if latent else None
+        )
 
     @cached_property
     def layout(self) -> Layout:

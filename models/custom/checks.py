@@ -7,12 +7,12 @@ from pymc.distributions.simulator import SimulatorRV
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 
 from triptych.errors import ModelError, choices
-from triptych.models.arrays import Tensor
 from triptych.models.custom.building import explained
 from triptych.models.custom.built_model import BuiltModel
 from triptych.models.custom.observables import observed_values, refuse_fractions
 from triptych.models.declared import is_discrete, stable
-from triptych.models.graphs import numpy_function
+from triptych.models.numerics.arrays import Tensor
+from triptych.models.numerics.graphs import numpy_function
 from triptych.runtime import exclusive
 
 _NO_DENSITY = (SimulatorRV, MinibatchRandomVariable, FlatRV, HalfFlatRV, ICARRV)

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 from pytensor.tensor.random.basic import LaplaceRV
 
-from triptych.models.arrays import Array, Random, Tensor
 from triptych.models.custom.built_model import BuiltModel
 from triptych.models.declared import NO_DERIVATIVE, DeclaredDensity, is_discrete
-from triptych.models.density import Density, Kinks
-from triptych.models.graphs import depends_on, numpy_function
+from triptych.models.numerics.arrays import Array, Random, Tensor
+from triptych.models.numerics.graphs import depends_on, numpy_function
+from triptych.models.protocol.density import Degeneracy, Density, Kinks
 from triptych.runtime import exclusive
 
 
@@ -29,6 +29,34 @@ def measured_units(density: Density, point: Array) -> Array:
     return units
 
 
+class _Collapse(Degeneracy):
+    """Scales that run to zero, in a model of `count` rows."""
+
+    def __init__(self, density: Density, count: int) -> None:
+        self._density, self._count = density, count
+
+    def collapsed(self, point: Array) -> dict[int, float]:
+        density, found = self._density, dict[int, float]()
+        for j in np.flatnonzero(density.curved & (point < density.start - 18)):
+            axis = 2.0 * (np.arange(density.size) == j)
+            here, wider, narrower, shaken = density.value(
+                np.array([point, point + axis, point - axis, point * (1 + 1e-13)])
+            )
+            if not (wider > here - 0.5) and not (narrower < here and shaken > here - 0.01):
+                [before, after] = density.parameters(np.array([point, point - 1e3 * axis]))
+                found |= dict.fromkeys(np.flatnonzero((after == 0) & (before != 0)).tolist(), 0.0)
+        return found
+
+    def spurious(self, point: Array) -> bool:
+        if not self.collapsed(point):
+            return False
+        density = self._density
+        here, wider = density.value(
+            np.array([point, point + 2.0 * (density.curved & (point < density.start - 18))])
+        )
+        return not here - wider > self._count  # an exact fit gains on every row
+
+
 class CustomDensity(DeclaredDensity):
     """The sum of the log densities of `terms`; by default the posterior, with its Jacobian.
 
@@ -45,12 +73,12 @@ class CustomDensity(DeclaredDensity):
                 log_density += model.logp(list(latent)) if latent else 0.0
         super().__init__(model, None, built.layout.split, log_density=log_density, flat=built.flat)
         self._parameters = built.to_theta
-        self.may_be_improper = bool(built.prior.improper)
+        self.degeneracy = _Collapse(self, len(built.data))
         if not built.integrated and (terms is None or set(model.free_RVs) <= set(terms)):
             self.kinks = self._laplace_kinks()
 
     @cached_property
-    def smooth(self) -> bool:  # type: ignore[override]
+    def smooth(self) -> bool:
         if any(map(is_discrete, self.pymc_model.free_RVs)):
             return False
         try:
@@ -59,7 +87,11 @@ class CustomDensity(DeclaredDensity):
             return False
 
     def _laplace_kinks(self) -> Kinks | None:
-        at, slope, model = np.zeros(self.size), np.zeros(self.size), self.pymc_model
+        (at, slope), places, model = (
+            np.zeros((2, self.size)),
+            np.zeros(self.size, int),
+            self.pymc_model,
+        )
         for rv, span in self.flat.spans.items():
             if isinstance(rv.owner.op, LaplaceRV) and model.rvs_to_transforms[rv] is None:
                 arguments = rv.owner.op.dist_params(rv.owner)
@@ -67,22 +99,18 @@ class CustomDensity(DeclaredDensity):
                     with exclusive():
                         values = numpy_function([], [1.0 * argument for argument in arguments])()
                     mu, b = (np.broadcast_to(v, self.flat.shapes[rv]).ravel() for v in values)
-                    at[span], slope[span] = mu, 1 / b
-        return Kinks(at, slope) if slope.any() else None
+                    at[span], slope[span], places[span] = (
+                        mu,
+                        1 / b,
+                        np.r_[self._built.layout.spans[rv.name]],
+                    )
+        return Kinks(at, slope, places) if slope.any() else None
 
     def gradient(self, points: Array) -> tuple[Array, Array]:
         values, gradients = super().gradient(points)
         if self.kinks is not None:
             gradients = gradients + self.kinks.slope * np.sign(points - self.kinks.at)
         return values, gradients
-
-    def kink_places(self, coordinates: Array) -> Array:
-        spans = self._built.layout.spans
-        places = [
-            spans[rv.name].start + np.flatnonzero(coordinates[span])
-            for rv, span in self.flat.spans.items()
-        ]
-        return np.concatenate(places)
 
     def at(self, theta: Array) -> Array:
         return self.value(self.locate(theta))
@@ -109,23 +137,3 @@ class CustomDensity(DeclaredDensity):
         shares = np.resize([1, 0.3], count)[:, None]
         small = 0.1 * np.sign(jitter[0]) * np.minimum(np.abs(moves[0]), np.abs(jitter[0]))
         return np.asarray(self.start + np.vstack([0 * small, shares * moves, small]))
-
-    def collapsed(self, point: Array) -> dict[int, float]:
-        found: dict[int, float] = {}
-        for j in np.flatnonzero(self.curved & (point < self.start - 18)):
-            axis = 2.0 * (np.arange(self.size) == j)
-            here, wider, narrower, shaken = self.value(
-                np.array([point, point + axis, point - axis, point * (1 + 1e-13)])
-            )
-            if not (wider > here - 0.5) and not (narrower < here and shaken > here - 0.01):
-                [before, after] = self.parameters(np.array([point, point - 1e3 * axis]))
-                found |= dict.fromkeys(np.flatnonzero((after == 0) & (before != 0)).tolist(), 0.0)
-        return found
-
-    def spurious(self, point: Array) -> bool:
-        if not self.collapsed(point):
-            return False
-        here, wider = self.value(
-            np.array([point, point + 2.0 * (self.curved & (point < self.start - 18))])
-        )
-        return not here - wider > len(self._built.data)  # an exact fit gains on every row

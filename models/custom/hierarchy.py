@@ -5,12 +5,12 @@ from pymc.distributions.discrete import DiscreteUniformRV
 from pytensor.tensor.random.basic import ParetoRV, UniformRV
 
 from triptych.errors import NoEstimateError, listing
-from triptych.models.arrays import Tensor
 from triptych.models.custom.built_model import BuiltModel
 from triptych.models.custom.density import CustomDensity
 from triptych.models.declared import is_discrete
-from triptych.models.density import Density, Method
-from triptych.models.graphs import depends_on
+from triptych.models.numerics.arrays import Tensor
+from triptych.models.numerics.graphs import depends_on
+from triptych.models.protocol.density import Density, Method
 
 _SUPPORT_FROM = {UniformRV: 0, DiscreteUniformRV: 0, ParetoRV: 1}  # the first bound's place
 

@@ -8,13 +8,47 @@ import numpy as np
 from scipy import linalg
 
 from triptych.errors import ModelError
-from triptych.models.arrays import Array, Random
 from triptych.models.custom.density import CustomDensity, measured_units
-from triptych.models.density import Density
+from triptych.models.newton import maximise
+from triptych.models.numerics.arrays import Array, Random
+from triptych.models.protocol.density import Degeneracy, Density, Latent
 
 
-class IntegratedDensity(Density):
-    """Exact where the latent variables are conditionally normal. Derivatives are differences."""
+class _Conditional(Density):
+    """The joint density in its `latent` coordinates, with the others as they are in `point`."""
+
+    def __init__(self, joint: CustomDensity, latent: Array, point: Array) -> None:
+        self._joint, self._latent, self._point, self.cost = joint, latent, point, joint.cost
+        self.start, self.units, self.curved = (
+            point[latent],
+            joint.units[latent],
+            joint.curved[latent],
+        )
+
+    def parameters(self, points: Array) -> Array:
+        """The joint density's points."""
+        whole = np.tile(self._point, (len(points), 1))
+        whole[:, self._latent] = points
+        return whole
+
+    def value(self, points: Array) -> Array:
+        return self._joint.value(self.parameters(points))
+
+    def gradient(self, points: Array) -> tuple[Array, Array]:
+        values, gradients = self._joint.gradient(self.parameters(points))
+        return values, gradients[:, self._latent]
+
+    def curvature(self, point: Array) -> tuple[float, Array, Array]:
+        ([value], [gradient]), [whole] = self.gradient(point[None]), self.parameters(point[None])
+        hessian = self._joint.curvature_among(whole, self._latent) if np.isfinite(value) else None
+        return value, gradient, np.full((self.size,) * 2, np.nan) if hessian is None else hessian
+
+
+class IntegratedDensity(Density, Latent, Degeneracy):
+    """log ∫ p du ≈ log p(û) + (k log 2π − log |H|) / 2, for k latent variables with curvature H.
+
+    It is exact where they are conditionally normal. Derivatives are differences.
+    """
 
     def __init__(self, joint: CustomDensity, latent: Array) -> None:
         if latent.all():
@@ -25,7 +59,8 @@ class IntegratedDensity(Density):
         self.start, self.units, self.curved = (
             x[~latent] for x in (joint.start, joint.units, joint.curved)
         )
-        self.smooth, self.cost = joint.smooth, 10 * joint.cost + 30 * len(self._latent) ** 2
+        self.latent = self.degeneracy = self
+        self.cost = 10 * joint.cost + 30 * len(self._latent) ** 2
         self._last = joint.start[latent]
 
     def _laplace(self, outer: Array) -> tuple[float, Array, Array | None]:
@@ -33,32 +68,20 @@ class IntegratedDensity(Density):
         joint, latent = self._joint, self._latent
         points = np.empty((2, joint.size))
         points[:, self._outer], points[:, latent] = outer, [self._last, joint.start[latent]]
-        point, previous = points[np.argmax(joint.value(points))], np.inf
-        for _ in range(100):
-            [value], [gradient] = joint.gradient(point[None])
-            hessian = joint.curvature_among(point, latent) if np.isfinite(value) else None
-            if hessian is None:
-                break
-            factor, failed = linalg.lapack.dpotrf(hessian)
-            if failed:  # not concave here, so take a short step uphill
-                factor = np.diag(np.sqrt(np.abs(hessian).sum(axis=1) + 1))
-            step = np.zeros(joint.size)
-            step[latent] = linalg.cho_solve((factor, False), gradient[latent], check_finite=False)
-            decrement = gradient @ step
-            if not failed and (
-                decrement < 1e-22
-                or (point + step == point).all()
-                or 1e-16 > decrement > previous / 2
-            ):
-                self._last = point[latent]
-                volume = len(latent) * np.log(2 * np.pi) / 2 - np.log(np.diag(factor)).sum()
-                return value + volume, point, factor
-            for _ in range(40 * (decrement > 1e-6)):
-                if joint.value((point + step)[None])[0] > value:
-                    break
-                step /= 2
-            point, previous = point + step, decrement
-        return -np.inf, point, None
+        conditional = _Conditional(joint, latent, points[np.argmax(joint.value(points))])
+        mode = maximise(conditional, conditional.start, 1e-20, steps=100)
+        [point], (factor, failed) = (
+            conditional.parameters(mode.point[None]),
+            linalg.lapack.dpotrf(mode.hessian),
+        )
+        if failed or not mode.converged:
+            return -np.inf, point, None
+        self._last = mode.point
+        return (
+            mode.value + len(latent) * np.log(2 * np.pi) / 2 - np.log(np.diag(factor)).sum(),
+            point,
+            factor,
+        )
 
     def value(self, points: Array) -> Array:
         return np.array([self._laplace(point)[0] for point in points])
@@ -78,11 +101,11 @@ class IntegratedDensity(Density):
         return np.array(values), np.array(gradients)
 
     def curvature(self, point: Array) -> tuple[float, Array, Array]:
-        (value, gradient, bends), steps = self._around(point), self._steps
-        second = np.diag(bends)
+        (value, gradient, diagonal), steps = self._around(point), self._steps
+        second = np.diag(diagonal)
         for i, j in combinations(range(self.size), 2):
             both = (self.value(point + np.outer([1, -1], steps[i] + steps[j])) - value).sum()
-            second[i, j] = second[j, i] = (both - bends[i] - bends[j]) / 2
+            second[i, j] = second[j, i] = (both - diagonal[i] - diagonal[j]) / 2
         return value, gradient, -second / np.outer(np.diag(steps), np.diag(steps))
 
     def parameters(self, points: Array) -> Array:
@@ -98,10 +121,10 @@ class IntegratedDensity(Density):
     def restarts(self, rng: Random) -> Array:
         return np.asarray(self.start + self.curved * np.array([[2.0], [-1.0]]))
 
-    def latent_spread(self, point: Array) -> Array | None:
+    def covariance_root(self, point: Array) -> Array:
         _, joint_point, factor = self._laplace(point)
         if factor is None:
-            return None
+            return np.zeros((len(self.parameters(point[None])[0]), 0))
         steps = np.zeros((len(factor), self._joint.size))
         steps[:, self._latent] = linalg.solve_triangular(factor, np.eye(len(factor))).T
         return self._joint.jacobian(joint_point, steps)

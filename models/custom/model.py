@@ -11,11 +11,12 @@ import pandas as pd
 import pymc as pm
 
 from triptych.errors import DataError, ModelError
-from triptych.models import tables
 from triptych.models.custom import building
 from triptych.models.custom.built_model import Specification
+from triptych.models.custom.checks import check_model
 from triptych.models.custom.problem import CustomProblem
-from triptych.models.protocol import Model
+from triptych.models.data import tables
+from triptych.models.protocol.problem import Model
 
 
 @dataclass(frozen=True, repr=False)
@@ -74,12 +75,15 @@ class Custom(Model):
         table = self.clean(data, state["columns"] if state else None)
         if not len(table.frame):
             raise DataError(f"There are no rows to fit. {table.findings[0].message}")
-        return CustomProblem(self, Specification(**vars(self)), table)
+        check_model((problem := CustomProblem(self, Specification(**vars(self)), table)).built)
+        return problem
 
     def restore(self, data: pd.DataFrame, state: Mapping[str, Any]) -> CustomProblem:
-        problem, theta = self.bind(data, state), np.array(state["probe"])
+        """Whatever was once fitted opens, so the model is not checked again."""
+        table, theta = self.clean(data, state["columns"]), np.array(state["theta"])
+        problem = CustomProblem(self, Specification(**vars(self)), table)
         if theta.shape[1] != problem.layout.size or not np.allclose(
-            problem.reference_values(theta), state["witness"], 1e-9, 0, equal_nan=True
+            problem.reference_values(theta), state["values"], 1e-9, 0, equal_nan=True
         ):
             raise ModelError("Its variables, priors or likelihood have changed.")
         return problem

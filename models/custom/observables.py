@@ -18,15 +18,15 @@ from pytensor.graph import graph_replace
 from pytensor.tensor.random.basic import BetaBinomialRV
 
 from triptych.errors import ModelError, listing
-from triptych.models import tables
-from triptych.models.arrays import Array, Random, Tensor
 from triptych.models.custom.building import explained, run_build
 from triptych.models.custom.built_model import BuiltModel
 from triptych.models.custom.hierarchy import population
+from triptych.models.data import tables
 from triptych.models.declared import Flattened, batched, is_discrete, stable
-from triptych.models.graphs import depends_on, numpy_function
-from triptych.models.laws import BetaBinomialLaw
-from triptych.models.prior_laws import UNCOMPILED
+from triptych.models.distributions.laws import BetaBinomialLaw
+from triptych.models.distributions.prior_laws import UNCOMPILED
+from triptych.models.numerics.arrays import Array, Random, Tensor
+from triptych.models.numerics.graphs import depends_on, numpy_function
 from triptych.runtime import exclusive, slices
 
 

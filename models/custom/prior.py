@@ -12,15 +12,15 @@ from pytensor.graph import graph_replace
 from scipy import special
 
 from triptych.errors import ModelError
-from triptych.models.arrays import Array, Random, Tensor
 from triptych.models.custom.building import explained
 from triptych.models.declared import batched
-from triptych.models.graphs import depends_on
-from triptych.models.prior_laws import UNCOMPILED
+from triptych.models.distributions.prior_laws import UNCOMPILED
+from triptych.models.numerics.arrays import Array, Random, Tensor
+from triptych.models.numerics.graphs import depends_on
 from triptych.runtime import exclusive, slices
 
 
-class CustomPrior:
+class PriorDraws:
     """`shapes` has the variables of θ in order, and `potentials` those that belong to the prior."""
 
     def __init__(

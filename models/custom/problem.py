@@ -1,6 +1,9 @@
 """A user's PyMC model bound to its data."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,22 +12,66 @@ import pandas as pd
 import pymc as pm
 
 from triptych.errors import ModelError, NoEstimateError, listing
-from triptych.models import digests, tables
-from triptych.models.arrays import Array, Random
-from triptych.models.custom import building, hierarchy
+from triptych.models.custom import hierarchy
 from triptych.models.custom.building import builds_alike, clean, digest, run_build
 from triptych.models.custom.built_model import BuiltModel, Specification
-from triptych.models.custom.checks import check_model
 from triptych.models.custom.density import CustomDensity
 from triptych.models.custom.integrated import IntegratedDensity
 from triptych.models.custom.observables import Observables, observed_values
 from triptych.models.custom.rows import CustomRows
+from triptych.models.data import digests, tables
 from triptych.models.declared import is_discrete
-from triptych.models.density import Density, Method
-from triptych.models.layout import Layout, variable_name
-from triptych.models.priors import DescribedPriors
-from triptych.models.protocol import Model, Outcome, Problem, Rows, equal_tailed
+from triptych.models.distributions.priors import DescribedPriors
+from triptych.models.numerics.arrays import Array, Random
+from triptych.models.protocol.covariates import Covariates
+from triptych.models.protocol.density import Density, Method
+from triptych.models.protocol.layout import Layout, variable_name
+from triptych.models.protocol.plans import Compound, Nuts, SamplingPlan
+from triptych.models.protocol.prior import PriorDistribution
+from triptych.models.protocol.problem import Model, Outcome, Problem, with_rows
+from triptych.models.protocol.rows import Rows
 from triptych.runtime import exclusive
+
+
+class _CustomPrior(PriorDistribution):
+    def __init__(self, built: BuiltModel) -> None:
+        self._built, self.ambiguity = built, built.ambiguity
+        self.improper = tuple(rv.name for rv in built.prior.improper)
+
+    @property
+    def by_name(self) -> Mapping[str, Any]:
+        with exclusive():
+            lines = {rv.name: pm.printing.str_for_dist(rv) for rv in self._built.model.free_RVs}
+        return DescribedPriors({name: line.partition(" ~ ")[2] for name, line in lines.items()})
+
+    def log_density(self, theta: Array) -> Array:
+        terms = [rv for rv in self._built.model.free_RVs if rv not in self._built.integrated]
+        return CustomDensity(self._built, [*terms, *self._built.potentials("prior")]).at(theta)
+
+    def draw(self, count: int, rng: Random) -> Array:
+        return self._built.prior.draw(count, rng)
+
+    def fixed_draws(self, count: int) -> Array:
+        return self._built.prior.sample
+
+    def log_mass(self, rng: Random) -> tuple[float, float]:
+        return self._built.prior.log_mass(rng)
+
+
+class _CustomCovariates(Covariates):
+    divisible = False  # `build` may not work on a part of the rows
+
+    def __init__(self, problem: CustomProblem, numeric: dict[str, bool]) -> None:
+        super().__init__(problem.data, numeric, problem.rows)
+        self._built, self._problem = problem.built, problem
+
+    def depends_on_order(self) -> bool:
+        flat = self._built.flat
+        point = flat.start + 0.1 * ~flat.flags(is_discrete)  # alike elements, whatever their codes
+        [theta] = self._built.to_theta(point[None])
+        ahead = self._problem.observables.log_density(theta)
+        behind = Observables(self._built, self.table.iloc[::-1]).log_density(theta)
+        return not np.allclose(ahead, behind[:, ::-1], equal_nan=True)
 
 
 class CustomProblem(Problem):
@@ -34,8 +81,6 @@ class CustomProblem(Problem):
         self.model, self.data, self.count = model, table.frame, len(table.frame)
         self.findings, self.dropped = table.findings, table.dropped
         self._specification, self._build = specification, specification.build
-        check_model(self.built)
-        self.unsplit, self.outcome_columns = self.built.ambiguity, self.built.outcome_columns
 
     @cached_property
     def built(self) -> BuiltModel:
@@ -48,84 +93,53 @@ class CustomProblem(Problem):
     def layout(self) -> Layout:
         return self.built.layout
 
-    def group_labels(self) -> pd.MultiIndex:
-        cells = [
-            (block.name, label.removeprefix(block.name).strip("[]"), block.name)
-            for block in self.layout.blocks
-            if block.latent
-            for label in block.labels
-        ]
-        if not cells:
-            raise ModelError(
-                "This model has no group effects. Name its latent variables in integrate=."
-            )
-        return pd.MultiIndex.from_tuples(cells, names=["factor", "level", "term"])
-
     # Densities
 
-    def _objective(self, method: Method) -> Density:
-        built, model, latent = self.built, self.built.model, self.built.integrated
+    def _joint(self, method: Method) -> CustomDensity:
+        built, model = self.built, self.built.model
         terms = [*model.observed_RVs, *built.potentials("likelihood")]
         if method == "map":
-            terms = [v for v in (*model.basic_RVs, *model.potentials) if v not in latent]
-        joint = CustomDensity(built, terms, latent)
-        return IntegratedDensity(joint, built.flat.flags(latent.__contains__)) if latent else joint
+            terms = [v for v in (*model.basic_RVs, *model.potentials) if v not in built.integrated]
+        return CustomDensity(built, terms, built.integrated)
+
+    def _integrated(self, joint: CustomDensity) -> Density:
+        latent = self.built.flat.flags(self.built.integrated.__contains__)
+        return IntegratedDensity(joint, latent) if latent.any() else joint
+
+    def sampling_plan(self) -> SamplingPlan:
+        posterior = CustomDensity(self.built)
+        if not posterior.smooth:
+            return Compound(posterior, self.built.model)
+        funnel = hierarchy.population(self.built)
+        return Nuts(posterior, posterior.compiled_gradient, "funnel" if funnel else "unknown")
 
     def density(self, method: Method) -> Density:
-        if method == "bayes":
-            posterior = CustomDensity(self.built)
-            posterior.has_mode = posterior.smooth and not hierarchy.population(self.built)
-            return posterior
-        if method == "ml" and self.unsplit:
-            raise NoEstimateError(self.unsplit)
-        density = self.likelihood if method == "ml" else self._objective(method)
-        if not density.smooth:
+        if method == "ml" and self.built.ambiguity:
+            raise NoEstimateError(self.built.ambiguity)
+        joint = self._joint_likelihood if method == "ml" else self._joint(method)
+        if not joint.smooth:
             names = [rv.name for rv in self.built.model.free_RVs if is_discrete(rv)]
             cause = f"the discrete {listing(names)}" if names else "an operation with no gradient"
             raise NoEstimateError(
                 f"There is no mode to find by gradients, because of {cause}. Use Bayes, or sum "
                 "discrete variables out, for instance with pm.Mixture."
             )
-        hierarchy.check_mode(self.built, method, density)
+        hierarchy.check_mode(self.built, method, density := self._integrated(joint))
         return density
 
     @cached_property
-    def likelihood(self) -> Density:
-        return self._objective("ml")
+    def _joint_likelihood(self) -> CustomDensity:
+        return self._joint("ml")
 
     def log_likelihood(self, theta: Array) -> Array:
-        if self.unsplit:
+        if self.built.ambiguity:
             return np.full(len(theta), np.nan)
-        return self.likelihood.value(self.likelihood.locate(theta))
-
-    def log_prior(self, theta: Array) -> Array:
-        terms = [rv for rv in self.built.model.free_RVs if rv not in self.built.integrated]
-        return CustomDensity(self.built, [*terms, *self.built.potentials("prior")]).at(theta)
-
-    # The prior
+        likelihood = self._integrated(self._joint_likelihood)
+        return likelihood.value(likelihood.locate(theta))
 
     @property
-    def priors(self) -> Mapping[str, Any]:
-        with exclusive():
-            lines = {rv.name: pm.printing.str_for_dist(rv) for rv in self.built.model.free_RVs}
-        return DescribedPriors({name: line.partition(" ~ ")[2] for name, line in lines.items()})
-
-    @property
-    def improper(self) -> tuple[str, ...]:
-        return tuple(rv.name for rv in self.built.prior.improper)
-
-    def draw_prior(self, count: int, rng: Random) -> Array:
-        return self.built.prior.draw(count, rng)
-
-    @property
-    def prior_sample(self) -> Array:
-        return self.built.prior.sample
-
-    def prior_interval(self, level: float) -> Array:
-        return equal_tailed(self.prior_sample, level)
-
-    def log_prior_mass(self, rng: Random) -> tuple[float, float]:
-        return self.built.prior.log_mass(rng)
+    def prior(self) -> PriorDistribution:
+        return _CustomPrior(self.built)
 
     # The data
 
@@ -139,18 +153,18 @@ class CustomProblem(Problem):
         observed = self.built.model.observed_RVs
         label, discrete = ", ".join(rv.name for rv in observed), all(map(is_discrete, observed))
         y = np.concatenate([np.zeros(0), *map(np.ravel, self._observed_values)]).astype(float)
-        for name, column in self.data.items():
-            if len(y) != len(column) or column.dtype.kind not in "iufb":
-                continue
-            raw = column.to_numpy(float)
-            for written, transform, slope in (
-                (str(name), np.asarray, np.ones_like),
-                (f"log({name})", np.log, np.reciprocal),
-            ):
-                if np.allclose(transform(raw), y, 1e-12, 0):
-                    fingerprint = tables.fingerprint(raw)
-                    return Outcome(written, (name,), discrete, fingerprint, np.log(slope(raw)))
-        return Outcome(label, (), discrete, tables.fingerprint(y), 0.0 if discrete else None)
+        found = Outcome(label, (), discrete, tables.fingerprint(y), 0.0 if discrete else None)
+        numbers = {c: x.to_numpy(float) for c, x in self.data.items() if x.dtype.kind in "iufb"}
+        for name, raw in reversed(numbers.items()) if len(y) == len(self.data) else ():
+            if np.allclose(raw, y, 1e-12, 0):
+                found = Outcome(str(name), (name,), discrete, tables.fingerprint(raw))
+            elif np.allclose(np.log(raw), y, 1e-12, 0):
+                found = Outcome(f"log({name})", (name,), discrete, tables.fingerprint(raw), -y)
+        given = [
+            str(c) for c in self.data if c not in {*self.built.outcome_columns, *found.columns}
+        ]
+        words = f"A model of {found.label}{f', given {", ".join(given)}' * bool(given)}"
+        return replace(found, description=f"{words}, written by the analyst in PyMC.")
 
     @cached_property
     def observables(self) -> Observables:
@@ -164,13 +178,13 @@ class CustomProblem(Problem):
                 )
         return observables
 
-    def depends_on_order(self) -> bool:
-        flat = self.built.flat
-        point = flat.start + 0.1 * ~flat.flags(is_discrete)  # alike elements, whatever their codes
-        [theta] = self.built.to_theta(point[None])
-        ahead = self.observables.log_density(theta)
-        behind = Observables(self.built, self.data.iloc[::-1]).log_density(theta)
-        return not np.allclose(ahead, behind[:, ::-1], equal_nan=True)
+    @property
+    def covariates(self) -> Covariates:
+        outcomes = {*self.built.outcome_columns, *self.outcome.columns}
+        numeric = {
+            name: x.dtype.kind in "iuf" for name, x in self.data.items() if name not in outcomes
+        }
+        return _CustomCovariates(self, numeric)
 
     def rows(self, new: Any, scored: bool = False) -> Rows:
         return CustomRows(self.observables, None if new is None else tables.as_frame(new), scored)
@@ -178,7 +192,7 @@ class CustomProblem(Problem):
     def state(self) -> dict[str, Any]:
         theta = self.built.reference_theta
         values = self.reference_values(theta)
-        return {"columns": list(self.data.columns), "probe": theta.tolist(), "witness": values}
+        return {"columns": list(self.data.columns), "theta": theta.tolist(), "values": values}
 
     def reference_values(self, theta: Array) -> list[float]:
         """Numbers that change if the model does: its density and its variables at some θ."""
@@ -199,18 +213,17 @@ class CustomProblem(Problem):
             return variables, None
         return variables, rows if variables else None
 
-    def extend(self, batch: Any) -> Problem:
+    def extend(self, batch: Any, keep_priors: bool = False) -> Problem:
         if not len(frame := tables.as_frame(batch)):
             return self
-        return self.regrown(self.batch(frame), self.state())
-
-    def batch(self, frame: pd.DataFrame) -> tables.Table:
-        return clean(self._build, frame, list(self.data.columns))
+        columns = list(self.data.columns)
+        return with_rows(self, clean(self._build, frame, columns), {"columns": columns})
 
     @cached_property
     def digest(self) -> int:
-        numbers = building.digest(self.built.model)
-        return digests.digest({"names": self.layout.names.tolist(), "model": numbers}, self.data)
+        operations = [type(rv.owner.op).__name__ for rv in self.built.model.basic_RVs]
+        description = [operations, self.layout.names.tolist(), digest(self.built.model)]
+        return digests.digest(description, ())
 
     def shareable(self) -> pd.DataFrame:
         bare = super().shareable()

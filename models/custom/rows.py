@@ -12,12 +12,12 @@ from pytensor.tensor.random import basic
 from scipy import special
 
 from triptych.errors import DataError, Finding, ModelError
-from triptych.models import tables
-from triptych.models.arrays import Array, Random
 from triptych.models.custom.building import clean
 from triptych.models.custom.observables import Observables
+from triptych.models.data import tables
 from triptych.models.declared import is_discrete
-from triptych.models.protocol import Rows
+from triptych.models.numerics.arrays import Array, Random
+from triptych.models.protocol.rows import Rows
 
 _POSITIVE = (
     basic.PoissonRV,
@@ -173,7 +173,7 @@ class CustomRows(Rows):
     def has_mean(self, k: int) -> bool:
         return self.classes or self._observables.function("mean", self._cells[k][0]) is not None
 
-    def score(self, theta: Array, which: Array, k: int) -> Array:
+    def linked_mean(self, theta: Array, which: Array, k: int) -> Array:
         if self.classes:
             return self._call("log_mass", theta, which, 0, np.full(len(which), k))
         mean, top = self._call("mean", theta, which, k), self._ceiling(which, k)

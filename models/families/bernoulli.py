@@ -5,9 +5,9 @@ from typing import Any
 
 from scipy import stats
 
-from triptych.models.arrays import Array, Tensor
+from triptych.models.distributions.laws import Law
 from triptych.models.families.kinds import Successes
-from triptych.models.laws import Law
+from triptych.models.numerics.arrays import Array, Tensor
 
 
 class Bernoulli(Successes):
@@ -23,7 +23,7 @@ class Bernoulli(Successes):
         return y > 0.5 if self.link_name == "cloglog" else None
 
     def log_special(self, y: Tensor, size: Tensor, *arguments: Tensor) -> Tensor:
-        return self.link.log_cdf(*arguments)
+        return self.link.log_inverse(*arguments)
 
     def law(self, eta: Array, size: Array, *auxiliaries: Array) -> Law:
         return Law(stats.bernoulli, self.link.inverse(eta))

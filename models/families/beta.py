@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import pytensor.tensor as pt
 from scipy import stats
 
-from triptych.models.arrays import Array, Tensor
+from triptych.models.distributions.laws import Law
 from triptych.models.families.family import (
     Family,
     precision,
 )
-from triptych.models.laws import Law
+from triptych.models.numerics.arrays import Array, Tensor
 
 
 class Beta(Family):
@@ -22,7 +22,7 @@ class Beta(Family):
 
     def log_density(self, y: Tensor, size: Tensor, *arguments: Tensor) -> Tensor:
         eta, nu = arguments
-        alpha, beta = nu * pt.exp(self.link.log_cdf(eta)), nu * pt.exp(self.link.log_sf(eta))
+        alpha, beta = nu * pt.exp(self.link.log_inverse(eta)), nu * pt.exp(self.link.log_sf(eta))
         kernel = alpha * pt.log(y) + beta * pt.log1p(-y) - pt.gammaln(alpha) - pt.gammaln(beta)
         return kernel + pt.gammaln(nu) - pt.log(y) - pt.log1p(-y)
 

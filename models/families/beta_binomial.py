@@ -3,10 +3,10 @@
 import numpy as np
 import pytensor.tensor as pt
 
-from triptych.models.arrays import Array, Tensor
+from triptych.models.distributions.laws import BetaBinomialLaw, Law
 from triptych.models.families.binomial import Binomial
 from triptych.models.families.family import log_rising, precision
-from triptych.models.laws import BetaBinomialLaw, Law
+from triptych.models.numerics.arrays import Array, Tensor
 
 
 class BetaBinomial(Binomial):
@@ -19,7 +19,7 @@ class BetaBinomial(Binomial):
         eta, nu = arguments
         alpha, beta = (
             nu * pt.exp(pt.maximum(log_share, -100.0))
-            for log_share in (self.link.log_cdf(eta), self.link.log_sf(eta))
+            for log_share in (self.link.log_inverse(eta), self.link.log_sf(eta))
         )
         excess = log_rising(alpha, y) + log_rising(beta, size - y) - log_rising(nu, size)
         return super().log_density(y, size, eta) + excess

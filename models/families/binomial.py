@@ -6,9 +6,9 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy import stats
 
-from triptych.models.arrays import Array, Tensor
+from triptych.models.distributions.laws import Law
 from triptych.models.families.kinds import Successes
-from triptych.models.laws import Law
+from triptych.models.numerics.arrays import Array, Tensor
 
 
 def log_choose(n: Tensor, k: Tensor) -> Tensor:
@@ -22,7 +22,11 @@ class Binomial(Successes):
 
     def log_density(self, y: Tensor, size: Tensor, *arguments: Tensor) -> Tensor:
         [eta] = arguments
-        return y * self.link.log_cdf(eta) + (size - y) * self.link.log_sf(eta) + log_choose(size, y)
+        return (
+            y * self.link.log_inverse(eta)
+            + (size - y) * self.link.log_sf(eta)
+            + log_choose(size, y)
+        )
 
     def law(self, eta: Array, size: Array, *auxiliaries: Array) -> Law:
         return Law(stats.binom, size.astype(np.int64), self.link.inverse(eta))

@@ -6,12 +6,12 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import zero_grad
 
-from triptych.models.arrays import Array, Tensor
-from triptych.models.families.family import Channel, Family
+from triptych.models.families.family import Escape, Family
+from triptych.models.numerics.arrays import Array, Tensor
 
 
 class Categorical(Family):
-    """A row has a channel for every class but the first."""
+    """A row has an η for every class but the first."""
 
     links = ("logit",)
     reads = "classes"
@@ -28,14 +28,16 @@ class Categorical(Family):
         return np.zeros(len(y))
 
     @property
-    def predictors(self) -> int:
+    def leading(self) -> int:
         return self.classes - 1
 
-    def channels(self, design: Array, offset: Array | None, y: Array) -> list[Channel]:
-        width = len(design)
-        return [Channel(design, slice(k * width, (k + 1) * width)) for k in range(self.predictors)]
+    @property
+    def row_cost(self) -> float:
+        return self.cost * self.leading
 
-    def escapes(self, y: Array, size: Array) -> list[tuple[Array, Array]]:
-        classes = np.arange(1, self.classes)[:, None]
-        every = np.ones(len(y), dtype=bool)
-        return [(1.0 * (classes == y) - (classes == rival), every) for rival in range(self.classes)]
+    def escapes(self, y: Array, size: Array) -> list[Escape]:
+        every, others = np.ones(len(y), dtype=bool), range(1, self.classes)
+        return [
+            ({k - 1: 1.0 * (y == k) - (k == rival) for k in others}, every)
+            for rival in range(self.classes)
+        ]

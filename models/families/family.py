@@ -4,61 +4,76 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pytensor.tensor as pt
 
-from triptych.models.arrays import Array, Tensor
-from triptych.models.laws import Law
-from triptych.models.links import LINKS, Link
-from triptych.models.priors import Prior
+from triptych.models.distributions.laws import Law
+from triptych.models.distributions.links import LINKS, Link
+from triptych.models.distributions.priors import Prior
+from triptych.models.numerics.arrays import Array, Tensor
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 
 
+type Escape = tuple[dict[int, Array], Array]
+"""A weight for some of a row's arguments, by their places, and a flag for every row. If that is
+set, the density rises with the weighted sum for ever; if not, the sum has to stay finite."""
+
+
 @dataclass(frozen=True)
 class Auxiliary:
-    """A positive parameter besides the coefficients."""
+    """A positive parameter besides the mean's. It is plain, or has a formula of its own."""
 
     name: str
     prior: Callable[[float], Prior]
-    """The default, given the scale of the linear predictor."""
+    """The default when plain, given a large change in the mean's η."""
+    linked_prior: Callable[[float], tuple[float, float]]
+    """The mean and standard deviation of a normal like that prior, on the scale of its link."""
     start: Callable[[float], float]
     """A first guess, given the residual standard deviation of the working response."""
     upper: float = math.inf
     noiseless: float | None = None
     """Its limit when the predictors fit the outcome exactly."""
+    cost: float = 3.0
+    """The nanoseconds that a formula for it adds to a row."""
+
+    @property
+    def link_name(self) -> str:
+        return "logit" if self.upper == 1 else "log"
+
+    @property
+    def link(self) -> Link:
+        return LINKS[self.link_name]
 
 
-SIGMA = Auxiliary("sigma", lambda s: Prior("Exponential", lam=1 / s), lambda s: s, noiseless=0.0)
+SIGMA = Auxiliary(
+    "sigma",
+    lambda unit: Prior("Exponential", lam=1 / unit),
+    lambda unit: (math.log(unit), 2.5),
+    lambda noise: noise,
+    noiseless=0.0,
+)
 
 
 def precision(name: str, noiseless: float | None = None) -> Auxiliary:
     """A parameter that grows as the spread shrinks. Its default prior spans 0.05 to 1,000."""
-    prior = lambda _: Prior("LogNormal", mu=2, sigma=2.5)  # noqa: E731
-    return Auxiliary(name, prior, lambda spread: 1 / spread**2, noiseless=noiseless)
+    return Auxiliary(
+        name,
+        lambda _: Prior("LogNormal", mu=2, sigma=2.5),
+        lambda _: (2, 2.5),
+        lambda noise: 1 / noise**2,
+        noiseless=noiseless,
+        cost=40.0,
+    )
 
 
-@dataclass(frozen=True)
-class Channel:
-    """An argument of a row's density that is linear in θ: θ[places] @ matrix + offset."""
-
-    matrix: Array
-    places: Any
-    offset: Array | None = None
-
-    def __call__(self, theta: Array, rows: Any = slice(None)) -> Array:
-        value: Array = theta[:, self.places] @ self.matrix[:, rows]
-        if self.offset is not None:
-            value += self.offset[rows]
-        return value
-
-    def take(self, rows: Array) -> Channel:
-        offset = None if self.offset is None else self.offset[rows]
-        return Channel(self.matrix[:, rows], self.places, offset)
+def toward(place: int, sign: Array) -> Escape:
+    """For an argument in which a row's density is highest at `sign` times ∞, unless that is 0."""
+    return {place: np.where(sign == 0, 1.0, sign)}, sign != 0
 
 
 def log_rising(a: Tensor, k: Tensor) -> Tensor:
@@ -78,6 +93,8 @@ class Family(ABC):
 
     link_name: str
     classes: int = 0
+    modelled: tuple[str, ...] = ()
+    """The auxiliaries that have a formula."""
 
     links: ClassVar[tuple[str, ...]]
     """The default comes first."""
@@ -103,7 +120,7 @@ class Family(ABC):
 
     @abstractmethod
     def log_density(self, y: Tensor, size: Tensor, *arguments: Tensor) -> Tensor:
-        """Of the channels (as a rule, η alone), then the auxiliaries."""
+        """Of η, or as many `leading` arguments as there are, then the auxiliaries."""
 
     def special(self, y: Any, size: Any) -> Any:
         """Which rows take `log_special` instead, such as censored ones; None if none can."""
@@ -115,12 +132,12 @@ class Family(ABC):
     def law(self, eta: Array, size: Array, *auxiliaries: Array) -> Law:
         raise NotImplementedError
 
-    def score(self, eta: Array, *auxiliaries: Array) -> Array:
+    def linked_mean(self, eta: Array, *auxiliaries: Array) -> Array:
         """The link of the mean."""
         return eta
 
-    def mean(self, score: Array, size: Array) -> Array:
-        return self.link.inverse(score)
+    def mean(self, linked: Array, size: Array) -> Array:
+        return self.link.inverse(linked)
 
     def variance(self, mean: Array, size: Array) -> Array:
         raise NotImplementedError
@@ -137,33 +154,41 @@ class Family(ABC):
         """A typical η, without the offset."""
         return float(np.average(self.working(y, size) - offset, weights=weights))
 
-    def scale(self, spread: float) -> float:
+    def unit(self, sd: float) -> float:
         """A large change in η, given the standard deviation of the working response."""
         if self.link_name == "identity":
-            return spread
-        return 1.0 if self.discrete else max(1.0, spread)
+            return sd
+        return 1.0 if self.discrete else max(1.0, sd)
 
     @property
-    def predictors(self) -> int:
-        """How many sets of coefficients there are."""
+    def has_classes(self) -> bool:
+        return self.reads in ("ordered", "classes")
+
+    @property
+    def leading(self) -> int:
+        """How many of the density's arguments come before the auxiliaries."""
         return 1
 
     @property
-    def channel_count(self) -> int:
-        return self.predictors
+    def row_cost(self) -> float:
+        return self.cost + sum(own.cost for own in self.auxiliaries if own.name in self.modelled)
 
-    def channels(self, design: Array, offset: Array | None, y: Array) -> list[Channel]:
-        """`design` has a row for each coefficient."""
-        return [Channel(design, slice(0, len(design)), offset)]
+    def censored(self, size: Array) -> Array:
+        return np.zeros(len(size), dtype=bool)
 
-    def escapes(self, y: Array, size: Array) -> list[tuple[Array, Array]]:
-        """The ways in which a row's density can keep rising, which separation is made of.
+    def natural(self, arguments: Sequence[Any], symbolic: bool = False) -> list[Any]:
+        """The predictors' values, with each modelled auxiliary taken off its link's scale."""
+        found = list(arguments)
+        for place, own in enumerate(self.auxiliaries, self.leading):
+            if own.name in self.modelled:
+                inverse = own.link.symbolic_inverse if symbolic else own.link.inverse
+                found[place] = inverse(found[place])
+        return found
 
-        Each is a weight for every channel and row, and a flag for every row: if set, the density
-        rises with that weighted sum for ever; if not, the sum has to stay finite.
-        """
-        sign = self.rises_toward(y, size)
-        return [(np.where(sign == 0, 1.0, sign)[None], sign != 0)]
+    def escapes(self, y: Array, size: Array) -> list[Escape]:
+        """The ways in which a row's density can keep rising, which separation is made of."""
+        others = [i for i, own in enumerate(self.auxiliaries, 1) if own.name in self.modelled]
+        return [toward(0, self.rises_toward(y, size)), *(toward(i, 0 * y) for i in others)]
 
     def rises_toward(self, y: Array, size: Array) -> Array:
         """+1 for rows whose density is highest at η = ∞, −1 at η = −∞, and otherwise 0."""

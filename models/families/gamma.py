@@ -6,12 +6,12 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy import stats
 
-from triptych.models.arrays import Array, Tensor
+from triptych.models.distributions.laws import Law
 from triptych.models.families.family import (
     precision,
 )
 from triptych.models.families.kinds import Amounts
-from triptych.models.laws import Law
+from triptych.models.numerics.arrays import Array, Tensor
 
 
 class Gamma(Amounts):

@@ -2,9 +2,9 @@
 
 import pytensor.tensor as pt
 
-from triptych.models.arrays import Array, Tensor
+from triptych.models.distributions.laws import Law, Normal
 from triptych.models.families.family import LOG_ROOT_TWO_PI, SIGMA, Family
-from triptych.models.laws import Law, Normal
+from triptych.models.numerics.arrays import Array, Tensor
 
 
 class Gaussian(Family):

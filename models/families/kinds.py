@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from triptych.models.arrays import Array
 from triptych.models.families.family import Family
+from triptych.models.numerics.arrays import Array
 
 
 def count_faults(y: Array) -> Iterator[tuple[Array, str]]:
@@ -39,8 +39,8 @@ class Successes(Family):
         yield from count_faults(y)
         yield y > size, "there cannot be more successes than trials"
 
-    def mean(self, score: Array, size: Array) -> Array:
-        return np.asarray(size * self.link.inverse(score))
+    def mean(self, linked: Array, size: Array) -> Array:
+        return np.asarray(size * self.link.inverse(linked))
 
     def working(self, y: Array, size: Array) -> Array:
         return self.link((y + 0.25) / (size + 0.5))
@@ -67,6 +67,9 @@ class Durations(Amounts):
 
     def special(self, y: Any, size: Any) -> Any:
         return size < 0.5
+
+    def censored(self, size: Array) -> Array:
+        return np.asarray(size == 0)
 
     def rises_toward(self, y: Array, size: Array) -> Array:
         return np.asarray(1.0 - size)

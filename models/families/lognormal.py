@@ -4,12 +4,12 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy import stats
 
-from triptych.models.arrays import Array, Tensor
+from triptych.models.distributions.laws import Law
+from triptych.models.distributions.links import log_normal_cdf
 from triptych.models.families.family import SIGMA
 from triptych.models.families.gaussian import Gaussian
 from triptych.models.families.kinds import Durations
-from triptych.models.laws import Law
-from triptych.models.links import log_normal_cdf
+from triptych.models.numerics.arrays import Array, Tensor
 
 
 class LogNormal(Durations):
@@ -26,5 +26,5 @@ class LogNormal(Durations):
     def law(self, eta: Array, size: Array, *auxiliaries: Array) -> Law:
         return Law(stats.lognorm, *auxiliaries, scale=np.exp(eta))
 
-    def score(self, eta: Array, *auxiliaries: Array) -> Array:
+    def linked_mean(self, eta: Array, *auxiliaries: Array) -> Array:
         return np.asarray(eta + auxiliaries[0] ** 2 / 2)

@@ -3,14 +3,14 @@
 import numpy as np
 import pytensor.tensor as pt
 
-from triptych.models.arrays import Array, Tensor
-from triptych.models.families.family import Channel, Family
+from triptych.models.families.family import Escape, Family
+from triptych.models.numerics.arrays import Array, Tensor
 
-_ENDLESS = 1e3  # stands for the infinite cutpoints at both ends
+ENDLESS = 1e100  # stands for the infinite cutpoints at both ends
 
 
 class Ordinal(Family):
-    """A row's two channels are the cutpoints above and below its class, each less η."""
+    """A row's arguments are η, and the cutpoints above and below its class."""
 
     links = ("logit",)
     reads = "ordered"
@@ -19,27 +19,21 @@ class Ordinal(Family):
     cost = 9.0
 
     def log_density(self, y: Tensor, size: Tensor, *arguments: Tensor) -> Tensor:
-        above, below = arguments
+        eta, above, below = arguments
         between = pt.log(-pt.expm1(pt.clip(below - above, -50.0, 0.0)))
-        return between - pt.softplus(-above) - pt.softplus(below)
+        return between - pt.softplus(eta - above) - pt.softplus(below - eta)
 
     def working(self, y: Array, size: Array) -> Array:
         return np.zeros(len(y))
 
     @property
-    def channel_count(self) -> int:
-        return 2
+    def leading(self) -> int:
+        return 3
 
-    def channels(self, design: Array, offset: Array | None, y: Array) -> list[Channel]:
-        cutpoints = np.arange(self.classes - 1)[:, None]
-        channels = []
-        for chosen, end in ((cutpoints == y, _ENDLESS), (cutpoints == y - 1, -_ENDLESS)):
-            inner = chosen.any(axis=0)
-            matrix = np.vstack([-design * inner, chosen])
-            shift = np.where(inner, 0.0 if offset is None else -offset, end)
-            channels.append(Channel(matrix, slice(0, len(matrix)), shift))
-        return channels
-
-    def escapes(self, y: Array, size: Array) -> list[tuple[Array, Array]]:
-        every = np.ones(len(y), dtype=bool)
-        return [(np.outer([1.0, 0.0], every), every), (np.outer([0.0, -1.0], every), every)]
+    def escapes(self, y: Array, size: Array) -> list[Escape]:
+        every, above, below = (
+            np.ones(len(y), dtype=bool),
+            1.0 * (y < self.classes - 1),
+            1.0 * (y > 0),
+        )
+        return [({0: -above, 1: above}, every), ({0: below, 2: -below}, every)]

@@ -4,9 +4,9 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy import stats
 
-from triptych.models.arrays import Array, Tensor
+from triptych.models.distributions.laws import Law
 from triptych.models.families.kinds import Counts
-from triptych.models.laws import Law
+from triptych.models.numerics.arrays import Array, Tensor
 
 
 class Poisson(Counts):

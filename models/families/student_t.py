@@ -3,15 +3,19 @@
 import pytensor.tensor as pt
 from scipy import stats
 
-from triptych.models.arrays import Array, Tensor
+from triptych.models.distributions.laws import Law
+from triptych.models.distributions.priors import Prior
 from triptych.models.families.family import LOG_ROOT_TWO_PI, SIGMA, Auxiliary, Family, log_rising
-from triptych.models.laws import Law
-from triptych.models.priors import Prior
+from triptych.models.numerics.arrays import Array, Tensor
+
+NU = Auxiliary(
+    "nu", lambda _: Prior("Gamma", alpha=2, beta=0.1), lambda _: (2.7, 1), lambda _: 8, cost=60.0
+)
 
 
 class StudentT(Family):
     links = ("identity",)
-    auxiliaries = (SIGMA, Auxiliary("nu", lambda _: Prior("Gamma", alpha=2, beta=0.1), lambda _: 8))
+    auxiliaries = (SIGMA, NU)
     unimodal = False
     takes_groups = False
 

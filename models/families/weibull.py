@@ -6,13 +6,13 @@ import numpy as np
 import pytensor.tensor as pt
 from scipy import special, stats
 
-from triptych.models.arrays import Array, Tensor
+from triptych.models.distributions.laws import Law
+from triptych.models.distributions.priors import Prior
 from triptych.models.families.family import (
     Auxiliary,
 )
 from triptych.models.families.kinds import Durations
-from triptych.models.laws import Law
-from triptych.models.priors import Prior
+from triptych.models.numerics.arrays import Array, Tensor
 
 
 class Weibull(Durations):
@@ -21,7 +21,8 @@ class Weibull(Durations):
         Auxiliary(
             "alpha",
             lambda _: Prior("LogNormal", mu=0.5, sigma=1.5),
-            lambda spread: 1 / spread,
+            lambda _: (0.5, 1.5),
+            lambda noise: 1 / noise,
             noiseless=math.inf,
         ),
     )
@@ -38,5 +39,5 @@ class Weibull(Durations):
     def law(self, eta: Array, size: Array, *auxiliaries: Array) -> Law:
         return Law(stats.weibull_min, *auxiliaries, scale=np.exp(eta))
 
-    def score(self, eta: Array, *auxiliaries: Array) -> Array:
+    def linked_mean(self, eta: Array, *auxiliaries: Array) -> Array:
         return np.asarray(eta + special.gammaln(1 + 1 / auxiliaries[0]))

@@ -18,10 +18,10 @@ from formulaic.transforms import C
 
 from triptych import limits
 from triptych.errors import DataError, Finding, ModelError, listing
-from triptych.models import spellings, tables
-from triptych.models.arrays import Array
+from triptych.models.data import spellings, tables
 from triptych.models.formula.expressions import Expression, Factor
-from triptych.models.formula.syntax import Term, term_label
+from triptych.models.formula.syntax import Factors, term_label
+from triptych.models.numerics.arrays import Array
 
 _SHIELD = "\N{ZERO WIDTH SPACE}"  # formulaic drops levels that start with two underscores
 
@@ -61,7 +61,7 @@ class Design:
 
     matrix: Array
     names: tuple[str, ...]
-    terms: tuple[Term, ...]
+    terms: tuple[Factors, ...]
 
 
 def check_levels(label: str, column: str, count: int) -> str:
@@ -180,7 +180,7 @@ class Encoder:
             message = f"The factor {label!r} has one level only, so it can have no effect."
             self.findings.append(Finding("aliased", message))
 
-    def design(self, terms: Sequence[Term]) -> Design:
+    def design(self, terms: Sequence[Factors]) -> Design:
         values, widths = {}, {}
         for factor in dict.fromkeys(factor for term in terms for factor in term):
             values[factor.label], widths[factor] = self._encodable(factor)
@@ -188,7 +188,7 @@ class Encoder:
         # So are flags, beside an intercept.
         meeting = {factor for term in terms if len(term) > 1 for factor in term}
         lone = [term[0] for term in terms if len(term) == 1 and term[0] not in meeting]
-        columns: dict[Term, Any] = {
+        columns: dict[Factors, Any] = {
             (factor,): {factor.label: values[factor.label]}
             for factor in lone
             if (type(values[factor.label]) is np.ndarray and widths[factor] == 1)
@@ -219,7 +219,7 @@ def _spans_intercept(value: Any) -> bool:
     return metadata.spans_intercept if metadata else _is_flag(value)
 
 
-def _check_margins(terms: list[Term], factors: set[Expression]) -> None:
+def _check_margins(terms: list[Factors], factors: set[Expression]) -> None:
     """Refuse the likes of x:z + x:g, where R takes x for present and drops a level's slope."""
     for place, term in enumerate(terms):
         for factor in factors.intersection(term) if len(term) > 1 else ():
@@ -246,7 +246,7 @@ def _flag_as_factor(value: Any) -> Any:
     )
 
 
-def _materialise(terms: list[Term], values: dict[str, Any], rows: int) -> dict[Term, Any]:
+def _materialise(terms: list[Factors], values: dict[str, Any], rows: int) -> dict[Factors, Any]:
     values = {f.label: _flag_as_factor(values[f.label]) for f in {f for t in terms for f in t}}
     one = [algebra.Factor("1", eval_method="literal")]
     formula = formulaic.SimpleFormula(

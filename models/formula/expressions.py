@@ -19,10 +19,10 @@ from formulaic.transforms import TRANSFORMS
 
 from triptych import limits
 from triptych.errors import DataError, ModelError, TriptychError, choices
-from triptych.models import tables
-from triptych.models.arrays import Array
+from triptych.models.data import tables
 from triptych.models.formula.arithmetic import Reader
 from triptych.models.formula.tokens import spelt
+from triptych.models.numerics.arrays import Array
 
 _ELEMENTWISE = "log log2 log10 log1p exp expm1 sqrt square power abs sin cos tan tanh floor ceil"
 _NUMPY = {name: getattr(np, name) for name in f"{_ELEMENTWISE} minimum maximum clip where".split()}
@@ -208,7 +208,10 @@ def _evaluate(node: ast.expr, frame: pd.DataFrame, states: dict[str, Any]) -> An
                 _numbers(inner(node.left)), _numbers(inner(node.right))
             )
         case ast.Compare(ops=[ast.Eq() | ast.NotEq() as op]):
-            equal = np.asarray(inner(node.left) == inner(node.comparators[0]))
+            pair = inner(node.left), inner(node.comparators[0])
+            if {type(side) for side in pair} == {str, np.ndarray}:
+                raise DataError(f"{ast.unparse(node)} compares numbers with text. Drop the quotes.")
+            equal = np.asarray(pair[0] == pair[1])
             return equal if isinstance(op, ast.Eq) else ~equal
         case ast.Compare(ops=[op], comparators=[right]):
             return _OPERATORS[type(op)](_numbers(inner(node.left)), _numbers(inner(right)))

@@ -21,11 +21,11 @@ from triptych.errors import ModelError
 from triptych.models.formula.expressions import Expression, column_expression, read_expression
 from triptych.models.formula.tokens import BACKTICKS, NAME, TOKEN, closing, outside_brackets, spelt
 
-type Term = tuple[Expression, ...]
-"""The factors of an interaction; none for the intercept."""
+type Factors = tuple[Expression, ...]
+"""What a formula calls a term: the factors of an interaction, and none for the intercept."""
 
 
-def term_label(term: Term) -> str:
+def term_label(term: Factors) -> str:
     return ":".join(factor.label for factor in term) or "Intercept"
 
 
@@ -33,8 +33,8 @@ def term_label(term: Term) -> str:
 class GroupTerm:
     """`(terms | by)`: effects that vary by the combinations of `by`'s levels."""
 
-    terms: tuple[Term, ...]
-    by: Term
+    terms: tuple[Factors, ...]
+    by: Factors
     correlated: bool
 
 
@@ -42,27 +42,48 @@ class GroupTerm:
 class RightSide:
     """What makes up one linear predictor."""
 
-    terms: tuple[Term, ...]
+    terms: tuple[Factors, ...]
     offsets: tuple[Expression, ...]
     groups: tuple[GroupTerm, ...]
     named: tuple[str, ...]
     """Every column that is written there, even if only to remove it."""
 
-    @cached_property
-    def predictors(self) -> dict[str, bool]:
-        """The columns of the right-hand side, and whether each may hold anything as a factor."""
-        columns: dict[str, bool] = {}
-        terms = (*self.terms, self.offsets, *(t for group in self.groups for t in group.terms))
-        for factor in (factor for term in terms for factor in term):
-            for name, forced in factor.columns.items():
-                columns[name] = columns.get(name, False) or forced
-        by = (name for group in self.groups for factor in group.by for name in factor.columns)
-        return columns | dict.fromkeys(by, True)
+    @property
+    def products(self) -> list[Factors]:
+        """Each set of factors that act together on η."""
+        effects = [(*term, *group.by) for group in self.groups for term in group.terms]
+        return [*self.terms, *((offset,) for offset in self.offsets), *effects]
 
 
 @dataclass(frozen=True)
-class Formula(RightSide):
+class Formula:
     outcome: Expression
+    mean: RightSide
+    others: dict[str, RightSide]
+    """By the name of the family's parameter."""
+
+    @property
+    def sides(self) -> list[RightSide]:
+        return [self.mean, *self.others.values()]
+
+    @property
+    def named(self) -> list[str]:
+        return list(dict.fromkeys(name for side in self.sides for name in side.named))
+
+    @cached_property
+    def predictors(self) -> dict[str, bool]:
+        """The columns of the right-hand sides, and whether each may hold anything as a factor."""
+        columns: dict[str, bool] = {}
+        for factor in (f for side in self.sides for term in side.products for f in term):
+            for name, forced in factor.columns.items():
+                columns[name] = columns.get(name, False) or forced
+        return columns | dict.fromkeys(self.groupings, True)
+
+    @property
+    def groupings(self) -> list[str]:
+        """The columns that say which group a row is in."""
+        groups = (group for side in self.sides for group in side.groups)
+        return [name for group in groups for factor in group.by for name in factor.columns]
 
 
 def has_dot(text: str) -> bool:
@@ -80,11 +101,28 @@ def expand_dot(text: str, columns: Sequence[str]) -> str:
 def parse(text: str, reserved: frozenset[str]) -> Formula:
     """Read a formula. Columns named like one of `reserved` keep backticks in their labels."""
     limits.at_most(len(text), limits.FORMULA_CHARACTERS, "Characters in the formula", "Use '.'.")
-    left, right = sides(text)
-    outcome = read_expression(left)
+    (left, right), *rest = map(sides, _parts(text))
+    outcome, others = read_expression(left), {}
     if isinstance(outcome.tree, ast.Name):
         outcome = _column(outcome.tree.id, frozenset())
-    return Formula(**vars(parse_right(right, reserved)), outcome=outcome)
+    for name, tokens in ((spelt(name), tokens) for name, tokens in rest):
+        if name in others:
+            raise ModelError(f"{name!r} has two formulas. Join their terms with +.")
+        others[name] = parse_right(tokens, reserved)
+    return Formula(outcome, parse_right(right, reserved), others)
+
+
+def _parts(text: str) -> list[str]:
+    """A formula for each parameter. Each ends at a semicolon, or before a line `name ~ ...`."""
+    found = list(TOKEN.finditer(text))
+    tokens, cuts = [token[0] for token in found], [0]
+    for place in outside_brackets(tokens, ";", "~"):
+        if tokens[place] == ";":
+            cuts += found[place].span()
+        elif place > 1 and "\n" in text[found[place - 2].end() : found[place - 1].start()]:
+            cuts += [found[place - 1].start()] * 2 * ("~" in tokens[: place - 1])
+    parts = [text[start:end] for start, end in zip(cuts[::2], [*cuts[1::2], None], strict=True)]
+    return [part for part in parts if part.strip()] or [text]
 
 
 def sides(text: str) -> tuple[list[str], list[str]]:
@@ -92,7 +130,10 @@ def sides(text: str) -> tuple[list[str], list[str]]:
     tokens = TOKEN.findall(text)
     tildes = list(outside_brackets(tokens, "~"))
     if len(tildes) != 1 or tildes == [0]:
-        raise ModelError(f"A formula is 'outcome ~ predictors', with one tilde; got {text!r}.")
+        raise ModelError(
+            f"A formula is 'outcome ~ predictors', with one tilde; got {text!r}. A formula for "
+            "another parameter follows a semicolon: 'y ~ x; sigma ~ z'."
+        )
     return tokens[: tildes[0]], tokens[tildes[0] + 1 :]
 
 
@@ -188,7 +229,7 @@ class Side:
         self._add(column_expression(label))
         return True
 
-    def terms(self) -> list[Term]:
+    def terms(self) -> list[Factors]:
         algebra = " ".join(self._algebra)
         factors = {placeholder: factor for factor, placeholder in self._factors.items()}
         limits.at_most(len(factors), limits.COLUMNS, "Terms in the formula", "Use fewer.")

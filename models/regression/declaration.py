@@ -2,61 +2,70 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from graphlib import TopologicalSorter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from scipy import special
 
-from triptych.models.arrays import Array, Random, Tensor
-from triptych.models.laws import Classes
-from triptych.models.layout import variable_name
-from triptych.models.priors import HORSESHOE, Prior
-from triptych.models.regression import horseshoe
+from triptych.models.distributions.laws import Classes
+from triptych.models.distributions.prior_laws import LKJ
+from triptych.models.distributions.priors import Prior
+from triptych.models.families.ordinal import ENDLESS
+from triptych.models.families.row_density import by_row
+from triptych.models.numerics.arrays import Array, Random, Tensor
+from triptych.models.protocol.layout import variable_name
 from triptych.models.regression.coordinates import Coordinates
-from triptych.models.regression.row_density import by_row
+from triptych.models.regression.joint_prior import JointPrior
+from triptych.models.regression.structure import Structure
+from triptych.models.terms.term import LatentTerm
 from triptych.runtime import exclusive
 
-if TYPE_CHECKING:
-    from triptych.models.regression.problem import RegressionProblem
+
+def observed_name(structure: Structure) -> str:
+    label = structure.recipe.formula.outcome.label
+    taken = {"chain", "draw", "observation", *structure.layout.spans}
+    return variable_name(f"{label} (observed)" if label in taken else label)
 
 
 class Declaration:
-    """Builds `model`, whose variables are named as in a fit's `idata`.
+    """Builds `model`, whose variables are named as in a fit's `idata`, and `outputs`, its θ.
 
     With `frame`, unbounded coefficients are instead one whitened vector, which NUTS needs where
     the rest of the model is a funnel. Their priors are then potentials.
     """
 
-    def __init__(self, problem: RegressionProblem, frame: Coordinates | None = None) -> None:
-        self._problem, self._frame = problem, frame
-        self.theta: list[Any] = [None] * len(problem.parameters)
-        self.latent: list[Tensor] = []
-        with exclusive(), pm.Model(model=None) as self.model:
-            self._parameters()
-            self._outcome()
-
-    @property
-    def outputs(self) -> list[Tensor]:
-        return [*map(pt.as_tensor, self.theta), *self.latent]
-
-    def _parameters(self) -> None:
-        problem, frame, theta = self._problem, self._frame, self.theta
-        together = [] if frame is None else frame.places[: frame.whitened].tolist()
-        self.latent += horseshoe.declare(problem, theta, frame)
-        needs = {
-            j: set(np.flatnonzero(row).tolist()) - {j} for j, row in enumerate(problem.prior.mixing)
-        }
-        cutpoints = [j for j, p in enumerate(problem.parameters) if p.role == "cutpoint"]
+    def __init__(
+        self, structure: Structure, prior: JointPrior, frame: Coordinates | None = None
+    ) -> None:
+        self._structure, self._prior, self._frame, self._errors = structure, prior, frame, None
+        self._theta: list[Any] = [None] * len(structure.parameters)
+        cutpoints = [j for j, p in enumerate(structure.parameters) if p.role == "cutpoint"]
         if frame is not None:
-            for j in set(range(len(theta))) - {*together, *cutpoints}:
-                self._declare(j, shift=0.0)
-            self._whitened(frame, together, cutpoints)
-            return
+            self._errors = np.zeros(len(self._theta))
+            self._errors[frame.places] = frame.units / np.sqrt(structure.count)
+        with exclusive(), pm.Model(model=None) as self.model:
+            scales = self._latent(structure.horseshoes)
+            if frame is None:
+                self._in_order(cutpoints)
+            else:
+                self._whitened(frame, cutpoints)
+            effects = self._latent(structure.grouped)
+            self.outputs = [*map(pt.as_tensor, self._theta), *effects, *scales]
+            self._outcome(effects, cutpoints)
+
+    def _latent(self, terms: Sequence[LatentTerm]) -> list[Tensor]:
+        return [x for term in terms for x in term.declare(self._theta, self._errors)]
+
+    def _in_order(self, cutpoints: list[int]) -> None:
+        """Each parameter after those that its prior is centred on."""
+        theta, mixing = self._theta, self._prior.mixing
+        needs = {j: set(np.flatnonzero(row).tolist()) - {j} for j, row in enumerate(mixing)}
         for j in TopologicalSorter(needs).static_order():
-            shift = sum(problem.prior.mixing[j, i] * theta[i] for i in needs[j])
+            shift = sum(mixing[j, i] * theta[i] for i in needs[j])
             if j not in cutpoints:
                 self._declare(j, shift)
             elif theta[j] is None:
@@ -65,10 +74,9 @@ class Declaration:
 
     def _cutpoints(self, places: list[int], shift: Any) -> Tensor:
         """Ordered from the start, without the `initval` that would stop PyMC copying the model."""
-        problem = self._problem
-        block, prior = problem.layout.blocks[places[0]], problem.prior.priors[places[0]]
+        block, prior = self._structure.layout.blocks[places[0]], self._prior.priors[places[0]]
         assert isinstance(prior, Prior)
-        start = np.array([problem.parameters[j].start for j in places])
+        start = np.array([self._structure.parameters[j].start for j in places])
         self.model.add_coords(block.coords)
         return pm.CustomDist(
             block.name,
@@ -81,106 +89,111 @@ class Declaration:
         )
 
     def _declare(self, j: int, shift: Any) -> None:
-        prior = self._problem.prior.priors[j]
+        parameter, prior = self._structure.parameters[j], self._prior.priors[j]
         if isinstance(prior, float):
-            self.theta[j] = pt.constant(prior, dtype="float64")
-        elif self.theta[j] is None:
-            self.theta[j] = self._variable(j, shift, self._problem.parameters[j].name)
-
-    def _variable(self, j: int, shift: Any, name: str) -> Tensor:
-        prior = self._problem.prior.priors[j]
-        assert isinstance(prior, Prior)
+            self._theta[j] = pt.constant(prior, dtype="float64")
+        if self._theta[j] is not None or not isinstance(prior, Prior):
+            return
+        name = variable_name(
+            "(working) " * (parameter.role in ("sd", "correlation")) + parameter.name
+        )
         arguments = {
             k: np.array(v) if isinstance(v, tuple) else v for k, v in prior.arguments.items()
         }
-        if prior.centre and self._problem.parameters[j].linear:
+        if prior.centre and parameter.linear:
             arguments["mu"] = arguments.get("mu", 0.0) - shift
         kind = prior.name
         if not prior.proper:  # flat over the parameter's own range
-            lower, upper = self._problem.bounds[0][j], self._problem.bounds[1][j]
+            lower, upper = self._structure.bounds[:, j]
             kind = "Uniform" if np.isfinite(upper) else "HalfFlat" if lower == 0 else "Flat"
-        return getattr(pm, kind)(variable_name(name), **arguments)
+        if kind == LKJ:
+            self._theta[j] = 2 * pm.Beta(name, arguments["eta"], arguments["eta"]) - 1
+        else:
+            self._theta[j] = getattr(pm, kind)(name, **arguments)
 
-    def _whitened(self, frame: Coordinates, together: list[int], cutpoints: list[int]) -> None:
-        problem, k = self._problem, frame.whitened
+    def _whitened(self, frame: Coordinates, cutpoints: list[int]) -> None:
+        theta, k, alone = self._theta, frame.whitened, []
+        together = sorted({*frame.places[:k].tolist(), *cutpoints})
+        for j in (j for j in range(len(theta)) if j not in together):
+            self._declare(j, shift=0.0)
         free = pm.Flat("(whitened)", shape=k) if k else pt.zeros(0)
-        alone = []
         for j in frame.places[k:].tolist():
-            if j in cutpoints:
-                self.theta[j] = pm.HalfFlat(f"(gap {j})")
-            alone.append(self.theta[j] if problem.parameters[j].linear else 0.0)
-        values = frame.origin + frame.basis @ (
-            pt.concatenate([free, pt.stack(alone)]) if alone else free
-        )
+            own = pm.HalfFlat(f"(gap {j})") if j in cutpoints else theta[j]
+            alone.append(own if self._structure.parameters[j].linear else 0.0)
+        values = frame.origin + frame.basis @ pt.concatenate([free, pt.stack(alone)])
         total = frame.log_determinant + special.gammaln(len(cutpoints) + 1)
         members: dict[Prior, list[int]] = {}
-        for j in {*together, *cutpoints}:
-            self.theta[j], prior = values[j], problem.prior.priors[j]
-            if isinstance(prior, Prior) and prior.proper and prior.name != HORSESHOE:
+        for j in together:
+            theta[j], prior = values[j], self._prior.priors[j]
+            if isinstance(prior, Prior) and prior.proper:
                 members.setdefault(prior, []).append(j)
         for prior, places in members.items():
-            total += pm.logp(prior.distribution(), problem.prior.mixing[places] @ values).sum()
+            total += pm.logp(prior.distribution(), self._prior.mixing[places] @ values).sum()
         pm.Potential("(priors)", pt.as_tensor(total))
 
-    def _group_effects(self) -> Tensor:
-        return 0.0
+    def free_values(self, theta: Array) -> dict[str, Array]:
+        """Each free variable's values at some θ, for a declaration with a frame."""
+        structure, frame, working = self._structure, self._frame, self._structure.working(theta)
+        assert frame is not None and self._errors is not None
+        found = {variable_name(name): x for name, x in structure.layout.split(theta).items()}
+        found["(whitened)"] = frame.locate(working)[:, : frame.whitened]
+        for j, (parameter, x) in enumerate(zip(structure.parameters, working.T, strict=True)):
+            found[f"(gap {j})"] = x - working[:, j - 1]
+            share = (x + 1) / 2 if parameter.role == "correlation" else x
+            found[variable_name(f"(working) {parameter.name}")] = share
+        for term in structure.latent:
+            found |= term.free_values(working, theta[:, structure.latent_span(term)], self._errors)
+        return found
 
-    def _outcome(self) -> None:
-        problem, family, rows = self._problem, self._problem.family, self._problem.observations
-        design, mapping = problem.geometry.stand_in
-        width, count = len(problem.names), family.predictors
-        linear = [j for j, p in enumerate(problem.parameters) if p.linear]
-        stacked = pt.stack([self.theta[j] for j in linear]) if linear else pt.zeros(0)
-        shift = self._group_effects() + (0.0 if rows.offset is None else rows.offset)
-        etas = [
-            (mapping @ stacked[k * width : (k + 1) * width]) @ design + shift for k in range(count)
-        ]
-        auxiliaries = [self.theta[j] for j in problem.auxiliaries]
-        ordered = family.reads == "ordered"
-        if ordered:  # every cutpoint less η, so that the density can take any class
-            etas = [stacked[width + k] - etas[0] for k in range(family.classes - 1)]
+    def _outcome(self, effects: list[Tensor], cutpoints: list[int]) -> None:
+        structure, family, response = (
+            self._structure,
+            self._structure.family,
+            self._structure.response,
+        )
+        theta = pt.stack(self._theta) if self._theta else pt.zeros(0)
+        latent = pt.concatenate([pt.zeros(0), *(own.ravel() for own in effects)])
+        given = structure.arguments(theta, latent, pt.concatenate)
+        if cutpoints:  # all of them, so that the density can take any class
+            given[1:] = [self._theta[j] for j in cutpoints]
 
-        def channels(y: Any, values: list[Any], where: Any) -> list[Any]:
-            if not ordered:
-                return values
-            above, below = 1e3, -1e3
-            for k, value in enumerate(values):
-                above, below = (
-                    where(abs(y - k) < 0.5, value, above),
-                    where(abs(y - k - 1) < 0.5, value, below),
-                )
-            return [above, below]
+        def arguments(y: Any, values: Sequence[Any], where: Any) -> list[Any]:
+            above, below = np.float64(ENDLESS), np.float64(-ENDLESS)
+            for k, value in enumerate(values[1:] if cutpoints else ()):
+                above = where(abs(y - k) < 0.5, value, above)
+                below = where(abs(y - k - 1) < 0.5, value, below)
+            return [values[0], above, below] if cutpoints else list(values)
 
-        def log_density(y: Tensor, size: Tensor, weights: Tensor, *values: Tensor) -> Tensor:
+        def logp(y: Tensor, size: Tensor, weights: Tensor, *values: Tensor) -> Tensor:
             y = pt.cast(y, "float64")
-            arguments = [*channels(y, list(values[: len(etas)]), pt.switch), *values[len(etas) :]]
-            density, special_rows = family.log_density(y, size, *arguments), family.special(y, size)
-            if special_rows is not None:
-                density = pt.switch(special_rows, family.log_special(y, size, *arguments), density)
+            inputs = [y, size, *family.natural(arguments(y, values, pt.switch), symbolic=True)]
+            density = family.log_density(*inputs)
+            if (special_rows := family.special(y, size)) is not None:
+                density = pt.switch(special_rows, family.log_special(*inputs), density)
             return weights * density
 
         @np.errstate(all="ignore")
         def random(trials: Array, _: Array, *values: Array, rng: Random, size: Any) -> Array:
             shape = tuple(size) if size is not None else trials.shape
-            if family.reads not in ("ordered", "classes"):
-                return family.law(values[0], trials, *values[1:]).sample(shape, rng)
+            if not family.has_classes:
+                eta, *auxiliaries = family.natural(values)
+                return family.law(eta, trials, *auxiliaries).sample(shape, rng)
             columns = [np.broadcast_to(value, shape).reshape(-1, 1) for value in values]
             shares = []
             for k in range(family.classes):
                 y = np.full(len(columns[0]), float(k))
-                shares += by_row(family, y, y, channels(y[:, None], columns, np.where), ())
+                shares += by_row(family, y, y, arguments(y[:, None], columns, np.where), ())
             return Classes(np.exp(shares)).sample(shares[0].shape, rng).reshape(shape)
 
-        self.model.add_coord("observation", np.arange(len(rows.y)))
+        self.model.add_coord("observation", np.arange(len(response.y)))
         pm.CustomDist(
-            problem.observed_name,
-            rows.size,
-            rows.weights,
-            *etas,
-            *auxiliaries,
-            logp=log_density,
+            observed_name(structure),
+            response.size,
+            response.weights,
+            *given,
+            logp=logp,
             random=random,
             dtype="int64" if family.discrete else "float64",
-            observed=rows.y,
+            observed=response.y,
             dims="observation",
         )

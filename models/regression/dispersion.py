@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from scipy import special
 
 from triptych.errors import Finding
-from triptych.models.arrays import Array
-
-if TYPE_CHECKING:
-    from triptych.models.regression.problem import RegressionProblem
+from triptych.models.numerics.arrays import Array
+from triptych.models.regression.structure import Structure
 
 
-def overdispersion(problem: RegressionProblem, theta: Array) -> tuple[Finding, ...]:
+def overdispersion(structure: Structure, theta: Array) -> tuple[Finding, ...]:
     """Pearson's χ² over its degrees of freedom, where that is both large and significant."""
-    family, rows = problem.family, problem.observations
+    family, rows = structure.family, structure.response
     if family.overdispersed is None or (family.size_from and rows.size.max() <= 1):
         return ()
-    mean = family.mean(problem.predictor(theta), rows.size)
+    [eta] = structure.arguments(*np.split(theta, [len(structure.parameters)]))
+    mean = family.mean(eta, rows.size)
     variance = family.variance(mean, rows.size)
     live = variance > 1e-8
     pearson = rows.weights[live] @ ((rows.y - mean)[live] ** 2 / variance[live])
-    df = rows.weights[live].sum() - (problem.count - problem.residual_df)
+    df = rows.weights[live].sum() - (structure.count - structure.residual_df)
     if df < 1 or pearson < 1.3 * df or special.chdtrc(df, pearson) > 1e-3:
         return ()
     message = (

@@ -10,11 +10,11 @@ import numpy as np
 from scipy import special
 
 from triptych.errors import ModelError
-from triptych.models.arrays import Array, Random
-from triptych.models.density import Kinks
-from triptych.models.prior_laws import LKJ, PriorLaw
-from triptych.models.priors import HORSESHOE, Prior
-from triptych.models.regression.parameters import Parameter
+from triptych.models.distributions.prior_laws import LKJ, PriorLaw
+from triptych.models.distributions.priors import HORSESHOE, Prior
+from triptych.models.numerics.arrays import Array, Random
+from triptych.models.protocol.density import Kinks
+from triptych.models.terms.parameters import Parameter
 
 _NOTHING = (HORSESHOE, "Flat", "HalfFlat")  # a horseshoe's density lives in its PyMC declaration
 
@@ -57,7 +57,7 @@ class JointPrior:
                 at[places] = values[law.keys.index("mu")]
                 _, sides = law.derivatives(1)(at[places] + np.array([[-1.0], [1.0]]), *values)
                 slope[places] = (sides[0] - sides[1]) / 2
-        return Kinks(at, slope)
+        return Kinks(at, slope, np.arange(len(at)))
 
     def rescaled(self, units: dict[int, tuple[str, float]], scale: float) -> JointPrior:
         """The density with each named argument set to `scale` times its unit."""

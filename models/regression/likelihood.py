@@ -2,60 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import reduce
 from itertools import combinations_with_replacement
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
-from triptych.models.arrays import Array
-from triptych.models.families.family import Channel, Family
-from triptych.models.regression.geometry import Geometry
-from triptych.models.regression.row_density import Piece, cases
+from triptych.models.families.row_density import Piece, cases
+from triptych.models.numerics.arrays import Array
+from triptych.models.regression.response import Response
+from triptych.models.regression.structure import Structure
+from triptych.models.terms.predictor import Constant, Linear, Predictor
 from triptych.runtime import in_threads, slices
 
 _BLOCK, _ROWS = 2**15, 2**13
 
 
 @dataclass(frozen=True, eq=False)
-class Observations:
-    y: Array
-    size: Array
-    weights: Array
-    offset: Array | None
-
-    def take(self, rows: Any, weights: Array | None = None) -> Observations:
-        offset = None if self.offset is None else self.offset[rows]
-        weights = self.weights[rows] if weights is None else weights
-        return Observations(self.y[rows], self.size[rows], weights, offset)
-
-
-@dataclass(frozen=True, eq=False)
 class _Sum:
-    """One piece of the density over some rows."""
+    """One piece of the density over some rows, with a predictor for each argument that it reads."""
 
     piece: Piece
-    rows: Observations
-    channels: list[Channel]
-    auxiliaries: range
-    skipped: int = 0
-    """Channels that the piece takes as arguments and does not read."""
+    rows: Response
+    predictors: Sequence[Predictor | None]
 
     def evaluate(self, gamma: Array, rows: slice, order: int) -> list[Array]:
-        first = self.skipped
-        used = range(first, first + len(self.channels) + len(self.auxiliaries))
+        """With ℓ a row's density and η its arguments: Σ wℓ, Σ w X ∂ℓ/∂η, −Σ w X ∂²ℓ/∂η∂η X'."""
+        used = {a: predictor for a, predictor in enumerate(self.predictors) if predictor}
         pairs = list(combinations_with_replacement(used, 2)) if order > 1 else []
         wanted = [(), *((a,) for a in used if order), *pairs]
-        etas = [channel(gamma, rows) for channel in self.channels]
+        arguments = [predictor(gamma, rows) if predictor else 0.0 for predictor in self.predictors]
         values = self.piece.derivatives(*wanted)(
-            self.rows.y[rows],
-            self.rows.size[rows],
-            *[0.0] * first,
-            *etas,
-            *(gamma[:, j, None] for j in self.auxiliaries),
+            self.rows.y[rows], self.rows.size[rows], *arguments
         )
         weights = self.rows.weights[rows]
         shape = (len(gamma), len(weights))
@@ -63,17 +46,15 @@ class _Sum:
         results = [values[0] @ weights]
         if not order:
             return results
-        ones = np.ones((1, len(weights)))
-        blocks = [(channel.places, channel.matrix[:, rows]) for channel in self.channels]
-        blocks += [(slice(j, j + 1), ones) for j in self.auxiliaries]
+        blocks = {a: (own.places, own.columns(rows, len(weights))) for a, own in used.items()}
         results.append(np.zeros(gamma.shape))
-        for (places, matrix), slope in zip(blocks, values[1:], strict=False):
-            results[1][:, places] += (slope * weights) @ matrix.T
+        for (places, matrix), first in zip(blocks.values(), values[1:], strict=False):
+            results[1][:, places] += (first * weights) @ matrix.T
         if order > 1:
             results.append(np.zeros((gamma.shape[1],) * 2))
-            for (a, b), bend in zip(pairs, values[1 + len(used) :], strict=True):
-                (these, left), (those, right) = blocks[a - first], blocks[b - first]
-                product = (left * (bend[0] * weights)) @ right.T
+            for (a, b), second in zip(pairs, values[1 + len(used) :], strict=True):
+                (these, left), (those, right) = blocks[a], blocks[b]
+                product = (left * (second[0] * weights)) @ right.T
                 results[2][these, those] -= product
                 if a != b:
                     results[2][those, these] -= product.T
@@ -88,31 +69,49 @@ def _distinct(keys: Array) -> tuple[Array, Array]:
     return codes, example
 
 
-def _merge_repeats(design: Array, rows: Observations) -> tuple[Array, Observations]:
+def _merge_repeats(predictors: list[Predictor], rows: Response) -> tuple[list[Predictor], Response]:
     """Identical rows as one row with their total weight, where a sample shows many."""
-    extras = [rows.y, rows.size, *([] if rows.offset is None else [rows.offset])]
-    mix = np.random.default_rng(0).uniform(1, 2, len(design) + len(extras))
+    linear = {id(own.matrix): own for own in predictors if isinstance(own, Linear)}.values()
+    columns = [rows.y, rows.size, *(column for own in linear for column in own.matrix)]
+    columns += [np.clip(own.offset, -1e3, 1e3) for own in linear if own.offset is not None]
+    mix = np.random.default_rng(0).uniform(1, 2, len(columns))
 
     def keys(chosen: slice) -> Array:
-        pairs = zip(mix, [*design, *extras], strict=True)
-        return np.asarray(sum(factor * values[chosen] for factor, values in pairs))
+        return np.asarray(sum(x * column[chosen] for x, column in zip(mix, columns, strict=True)))
 
     sample = keys(slice(None, None, max(1, len(rows.y) // 4000)))
     if len(np.unique(sample)) > 0.8 * len(sample):
-        return design, rows
+        return predictors, rows
     codes, example = _distinct(keys(slice(None)))
-    if not all((values[example][codes] == values).all() for values in [*design, *extras]):
-        return design, rows
-    return design[:, example], rows.take(example, np.bincount(codes, rows.weights))
+    columns += [own.offset for own in linear if own.offset is not None]
+    if not all((column[example][codes] == column).all() for column in columns):
+        return predictors, rows
+    merged = rows.take(example, np.bincount(codes, rows.weights))
+    return [own.take(example) for own in predictors], merged
 
 
-class ReusedCurvature:
+class Likelihood(ABC):
+    """A function of γ = mapping @ θ, which is θ moved to well-conditioned designs."""
+
+    mapping: Array
+    cost: float
+
+    @abstractmethod
+    def __call__(self, gamma: Array, order: int = 0) -> list[Array]:
+        """Values; from `order` 1 gradients; at `order` 2, for one γ, the negative Hessian."""
+
+    def subsample(self, count: int) -> Likelihood | None:
+        """The likelihood of `count` rows weighted up to stand for all, if that saves much."""
+        return None
+
+
+class ReusedCurvature(Likelihood):
     """A likelihood that keeps its last Hessian until γ has moved two standard errors.
 
     Newton's method then converges to the same point in more, but far cheaper, steps.
     """
 
-    def __init__(self, likelihood: Callable[[Array, int], list[Array]]) -> None:
+    def __init__(self, likelihood: Likelihood) -> None:
         self._likelihood, self._last = likelihood, (np.zeros(0), np.zeros(0))
 
     def __call__(self, gamma: Array, order: int = 0) -> list[Array]:
@@ -125,67 +124,61 @@ class ReusedCurvature:
         return totals
 
 
-class Likelihood:
-    """Takes γ = lift @ θ: θ with its coefficients moved to a well-conditioned design."""
+class RowLikelihood(Likelihood):
+    """Of rows that are independent given θ."""
 
-    def __init__(self, family: Family, geometry: Geometry, rows: Observations) -> None:
-        self.family = family
-        if family.least_squares:  # the triangle has the same residual sum of squares as the rows
-            count = len(geometry.target)
-            shares = np.full(count, rows.weights.sum())
-            self._design, mapping = np.eye(count), geometry.root
-            self.rows = Observations(geometry.target, np.ones(count), shares, None)
+    def __init__(self, structure: Structure) -> None:
+        self._family, response = structure.family, structure.response
+        if structure.is_least_squares:  # the triangle has the rows' own residual sum of squares
+            geometry, size = structure.mean.geometry, len(structure.mean.geometry.target)
+            self.mapping = linalg.block_diag(geometry.triangle, 1.0)
+            self._predictors: list[Predictor] = [
+                Linear(np.eye(size), slice(0, size)),
+                Constant(size),
+            ]
+            self._rows = Response(geometry.target, np.ones(size), np.full(size, structure.count))
         else:
-            design, mapping = geometry.stand_in
-            self._design, self.rows = _merge_repeats(design, rows)
-        self.mapping = mapping
-        cutpoints = (family.classes - 1) * (family.reads == "ordered")
-        start = family.predictors * len(mapping) + cutpoints
-        self._auxiliaries = range(start, start + len(family.auxiliaries))
-        self._kernels = self._kernel_sums(self._design, self.rows)
+            predictors, self.mapping = structure.conditioned
+            self._predictors, self._rows = _merge_repeats(predictors, response)
+        self._kernels = self._kernel_sums(self._predictors, self._rows)
         self._rest, self._constant = [], 0.0
-        for density, chosen in cases(family, rows.y, rows.size):
+        for density, chosen in cases(self._family, response.y, response.size):
             for piece in density.rest:
-                total = self._rest_sum(piece, rows.take(chosen))
+                total = self._rest_sum(piece, response.take(chosen))
                 if any(piece.reads[2:]):
                     self._rest.append(total)
                 else:
-                    origin = np.zeros((1, self._auxiliaries.stop))
+                    origin = np.zeros((1, len(self.mapping)))
                     self._constant += total.evaluate(origin, slice(None), 0)[0][0]
-        self.cost = len(self.rows.y) * family.predictors * (family.cost + len(mapping) / 30)
+        self.cost = len(self._rows.y) * (self._family.row_cost + len(self.mapping) / 30)
 
-    def _kernel_sums(self, design: Array, rows: Observations) -> list[_Sum]:
-        sums = []
-        for density, chosen in cases(self.family, rows.y, rows.size):
-            own = rows.take(chosen)
-            channels = self.family.channels(design[:, chosen], own.offset, own.y)
-            sums.append(_Sum(density.kernel, own, channels, self._auxiliaries))
-        return sums
+    def _kernel_sums(self, predictors: list[Predictor], rows: Response) -> list[_Sum]:
+        return [
+            _Sum(density.kernel, rows.take(chosen), [own.take(chosen) for own in predictors])
+            for density, chosen in cases(self._family, rows.y, rows.size)
+        ]
 
-    def _rest_sum(self, piece: Piece, rows: Observations) -> _Sum:
+    def _rest_sum(self, piece: Piece, rows: Response) -> _Sum:
         if not any(piece.reads[:2]):
             rows = rows.take(slice(1), rows.weights.sum(keepdims=True))
-        elif self.family.discrete:
+        elif self._family.discrete:
             codes, example = _distinct(rows.y + 1j * rows.size if piece.reads[1] else rows.y)
             rows = rows.take(example, np.bincount(codes, rows.weights))
-        return _Sum(piece, rows, [], self._auxiliaries, self.family.channel_count)
+        return _Sum(piece, rows, [None if own.varies else own for own in self._predictors])
 
     def subsample(self, count: int) -> Likelihood | None:
-        """The likelihood of `count` rows weighted up to stand for all, if that saves much."""
-        total = len(self.rows.y)
-        if total < 8 * count:
+        if (total := len(self._rows.y)) < 8 * count:
             return None
-        chosen = np.sort(np.random.default_rng(0).choice(total, count, replace=False))
-        small = object.__new__(Likelihood)
-        vars(small).update(vars(self))
-        small.rows = self.rows.take(chosen, self.rows.weights[chosen] * total / count)
-        small._kernels = self._kernel_sums(self._design[:, chosen], small.rows)
+        chosen, small = np.sort(np.random.default_rng(0).choice(total, count, False)), copy(self)
+        small._rows = self._rows.take(chosen, self._rows.weights[chosen] * total / count)
+        small._kernels = self._kernel_sums(
+            [own.take(chosen) for own in self._predictors], small._rows
+        )
         return small
 
     def __call__(self, gamma: Array, order: int = 0) -> list[Array]:
-        """Values; from `order` 1 gradients; at `order` 2, for one γ, the negative Hessian."""
         count, width = gamma.shape
-        if count == 1 and len(self.rows.y) <= _ROWS:  # as NUTS asks, many thousands of times
+        if count == 1 and len(self._rows.y) <= _ROWS:  # as NUTS asks, many thousands of times
             sums = (
                 total.evaluate(gamma, slice(None), order) for total in self._kernels + self._rest
             )
@@ -202,7 +195,7 @@ class Likelihood:
         def run(job: tuple[_Sum, slice, slice]) -> list[Array]:
             return job[0].evaluate(gamma[job[2]], job[1], order)
 
-        work = len(self.rows.y) * (count + width * bool(order))
+        work = len(self._rows.y) * (count + width * bool(order))
         for (_, _, batch), parts in zip(jobs, in_threads(run, jobs, work), strict=True):
             for level, part in enumerate(parts):
                 totals[level][batch if level < 2 else ...] += part

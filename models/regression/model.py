@@ -10,14 +10,15 @@ import numpy as np
 import pandas as pd
 
 from triptych.errors import DataError, ModelError, choices
-from triptych.models import tables
+from triptych.models.data import tables
+from triptych.models.distributions.priors import Prior, Priors
 from triptych.models.families import FAMILIES
+from triptych.models.formula.design import Coding
 from triptych.models.formula.syntax import Formula, expand_dot, has_dot, parse
-from triptych.models.groups.problem import MultilevelProblem
-from triptych.models.priors import Prior, Priors
-from triptych.models.protocol import Model, Problem
+from triptych.models.protocol.problem import Model, Problem
 from triptych.models.regression.problem import RegressionProblem
 from triptych.models.regression.reading import SEEN, Recipe
+from triptych.models.regression.structure import Structure
 
 
 @dataclass(frozen=True, repr=False)
@@ -27,7 +28,8 @@ class Regression(Model):
     Parameters
     ----------
     formula
-        Such as ``"y ~ x + C(site) + offset(log(days)) + (1 | patient)"``.
+        Such as ``"y ~ x + C(site) + offset(log(days)) + (1 | patient)"``. Any other parameter of
+        the family may have a formula too: ``"y ~ x; sigma ~ z"``.
     family
         The outcome's distribution: ``"gaussian"``, ``"bernoulli"``, ``"poisson"`` and others.
     link
@@ -79,10 +81,19 @@ class Regression(Model):
                 'trials. For one trial a row, use family="bernoulli".'
             )
         formula = self._parse([])
-        if formula.groups and not family.takes_groups:
+        names = [auxiliary.name for auxiliary in family.auxiliaries]
+        for name, side in formula.others.items():
+            if name not in names:
+                raise ModelError(
+                    f"The {self.family} family has no parameter {name!r} to give a formula. "
+                    + (choices(name, names) if names else "It has none besides the mean.")
+                )
+            if side.groups:
+                raise ModelError(f"Group terms belong in the outcome's formula, not in {name!r}'s.")
+        if formula.mean.groups and not family.takes_groups:
             takers = ", ".join(name for name, f in FAMILIES.items() if f.takes_groups)
             raise ModelError(f"The {self.family} family takes no group terms. These do: {takers}.")
-        if formula.offsets and family.reads == "classes":
+        if formula.mean.offsets and family.reads == "classes":
             raise ModelError("A categorical outcome takes no offset: it would cancel out.")
 
     def _parse(self, others: list[str]) -> Formula:
@@ -97,12 +108,15 @@ class Regression(Model):
         formula, size = self._parse([]), self.trials or self.event
         if has_dot(self.formula):
             taken = {*formula.outcome.columns, size, self.weights}
-            taken |= {name for offset in formula.offsets for name in offset.columns}
-            taken |= {c for group in formula.groups for f in group.by for c in f.columns}
+            taken |= {
+                c for side in formula.sides for offset in side.offsets for c in offset.columns
+            }
+            taken |= {*formula.groupings}
             written = {name.strip(): name for name in formula.named}  # so `- x` removes " x "
             others = [c for c in map(str, frame.columns) if not {c, c.strip()} & taken]
             formula = self._parse([written.get(c.strip(), c) for c in others])
-        return Recipe(formula, FAMILIES[self.family](str(self.link)), size, self.weights)
+        family = FAMILIES[self.family](str(self.link), modelled=tuple(sorted(formula.others)))
+        return Recipe(formula, self.family, family, size, self.weights)
 
     def clean(self, data: Any) -> tables.Table:
         frame = tables.as_frame(data)
@@ -123,9 +137,12 @@ class Regression(Model):
         if table.frame.empty:
             cause = "".join(f" {finding.message}" for finding in table.findings)
             raise DataError(f"There are no rows to fit.{cause}")
-        recipe = self._recipe(table.frame)
-        kind = MultilevelProblem if recipe.formula.groups else RegressionProblem
-        return kind(self, recipe, table, Priors(self.priors), state)
+        coding = Coding.from_json(state["coding"]) if state else Coding()
+        inherited = Priors.from_json(state["priors"]) if state else Priors()
+        recipe, stated = self._recipe(table.frame), Priors(self.priors)
+        return RegressionProblem(
+            self, Structure(recipe, table.frame, coding, stated, inherited), table
+        )
 
     def arguments(self) -> dict[str, Any]:
         return vars(self) | {"priors": Priors(self.priors).to_json()}

@@ -3,155 +3,181 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from triptych.errors import Finding
-from triptych.models import tables
-from triptych.models.arrays import Array, Random
-from triptych.models.formula.design import Design, Encoder
-from triptych.models.laws import Classes, Law
-from triptych.models.protocol import Rows
-from triptych.models.regression.reading import Recipe
-from triptych.models.regression.row_density import by_row
+from triptych.models.data import tables
+from triptych.models.distributions.laws import Classes, Law
+from triptych.models.families.row_density import by_row
+from triptych.models.formula.design import Encoder
+from triptych.models.numerics.arrays import Array, Random
+from triptych.models.protocol.rows import Rows
+from triptych.models.regression.response import Response
+from triptych.models.regression.structure import Structure
+from triptych.models.terms.grouping import groupings
+from triptych.models.terms.predictor import Linear, Predictor
 from triptych.runtime import slices
-
-if TYPE_CHECKING:
-    from triptych.models.regression.problem import RegressionProblem
 
 
 class RegressionRows(Rows):
-    @staticmethod
-    def encode(recipe: Recipe, encoder: Encoder) -> tuple[Design, Array | None]:
-        """The design and the offset."""
-        formula = recipe.formula
-        ordered = recipe.family.reads == "ordered"
-        design = encoder.design(((), *filter(None, formula.terms)) if ordered else formula.terms)
-        if ordered:  # cutpoints stand in for the intercept
-            design = Design(design.matrix[1:], design.names[1:], design.terms[1:])
-        offsets = [encoder.numbers(offset) for offset in formula.offsets]
-        return design, np.sum(offsets, axis=0) if offsets else None
+    """A known group has its own effects, and a new one a draw from the population.
 
-    @staticmethod
-    def conform(
-        problem: RegressionProblem, frame: pd.DataFrame, names: Iterable[str]
-    ) -> pd.DataFrame:
-        """Columns of new rows, in the types that they had in fitting."""
-        columns = {}
-        for name in names:
-            values, fitted = tables.column(frame, name), problem.data[name]
-            labels = problem.recipe.formula.predictors.get(name) and values.dtype.kind not in "iufb"
-            if tables.is_factor(fitted) or labels:
-                columns[name] = tables.as_factor(values)
-                continue
-            columns[name] = tables.read_numbers(values)
-            if fitted.dtype == "boolean":
-                flags = columns[name].isin([0, 1]) | columns[name].isna()
-                tables.refuse_rows(~flags.to_numpy(), values, "the fit had True or False here")
-                columns[name] = columns[name].astype("boolean")
-        conformed = pd.DataFrame(columns, frame.index, copy=False)
-        conformed.attrs = problem.data.attrs
-        return conformed
+    Summaries of one row at a time let all new groups share the draws that `complete` adds to θ,
+    so that a row's prediction does not depend on its neighbours. `sample` draws each its own.
+    """
 
-    def __init__(self, problem: RegressionProblem, new: pd.DataFrame, scored: bool) -> None:
-        recipe, self._family, self._problem = problem.recipe, problem.family, problem
-        outcome, trials = recipe.formula.outcome, self._family.size_from == "trials"
+    def __init__(self, structure: Structure, new: pd.DataFrame, scored: bool) -> None:
+        recipe, family = structure.recipe, structure.family
+        self._structure, self._family, outcome = structure, family, recipe.formula.outcome
         needed = [*recipe.formula.predictors, *(outcome.columns if scored else ())]
-        findings = []
-        if recipe.size and (scored or (trials and tables.has_column(new, recipe.size))):
+        if recipe.size and (scored or (recipe.trials and tables.has_column(new, recipe.size))):
             needed.append(recipe.size)
-        elif trials:
+        elif recipe.trials:
             message = f"The new rows have no column {recipe.size!r}, so each is of one trial."
-            findings.append(Finding("one_trial", message))
-        table = tables.drop_missing(self.conform(problem, new, dict.fromkeys(needed)))
+            self.findings = (Finding("one_trial", message),)
+        table = tables.drop_missing(recipe.conform(new, structure.data, dict.fromkeys(needed)))
         self.index, self.usable, self.table = new.index, table.kept.copy(), new
-        self.classes = self._family.reads in ("ordered", "classes")
-        self.binary = self._family.reads == "binary"
-        spread_known = problem.layout.fixed[list(problem.auxiliaries)].all()
-        self.posterior_mean_exists = spread_known or not self._family.explosive_mean
-        self.names = tuple(problem.levels) if self.classes else (outcome.label,)
-        self.discrete = (self._family.discrete,) * len(self.names)
-        if not self.usable.any():
-            return
-        encoder = Encoder(table.frame, problem.coding, learning=False)
-        size = recipe.sizes(table.frame)
-        y = recipe.outcomes(encoder, size) if scored else size
-        design, offset = self.encode(recipe, encoder)
-        self._encode_more(encoder)
+        self.classes, self.binary = family.has_classes, family.reads == "binary"
+        self.names = tuple(structure.levels) if self.classes else (outcome.label,)
+        self.discrete = (family.discrete,) * len(self.names)
+        known = not family.modelled and structure.layout.fixed[list(structure.plain)].all()
+        self.posterior_mean_exists = bool(known) or not family.explosive_mean
+        if self.usable.any():
+            self._encode(Encoder(table.frame, structure.coding, learning=False), scored)
+        if recipe.weights and tables.has_column(new, recipe.weights):
+            weights = tables.read_numbers(tables.column(new, recipe.weights))
+            self.weights = weights.to_numpy()[self.usable]
+
+    def _encode(self, encoder: Encoder, scored: bool) -> None:
+        structure, response = (
+            self._structure,
+            Response.read(self._structure.recipe, encoder, scored),
+        )
+        predictors = [own for term in structure.terms for own in term.predictors(encoder)]
+        found = {g.unit: g for g in groupings(structure.recipe.formula.mean.groups, encoder)}
         keep = slice(None) if encoder.usable.all() else encoder.usable
         self.usable[self.usable] = encoder.usable
-        self.findings = (*findings, *dict.fromkeys(encoder.findings))
-        self._design, self._y, self._size = design.matrix[:, keep], y[keep], size[keep]
-        self._offset = None if offset is None else offset[keep]
-        if recipe.weights and tables.has_column(new, recipe.weights):
-            self.weights = tables.read_numbers(tables.column(new, recipe.weights)).to_numpy()[
-                self.usable
-            ]
+        self.findings = (*self.findings, *dict.fromkeys(encoder.findings))
+        self._response = response = response.take(keep)
+        self._groupings = [found[term.grouping.unit].take(keep) for term in structure.grouped]
+        if any(grouping.new_groups for grouping in self._groupings):
+            self.unseen = sum(len(grouping.names) for grouping in self._groupings)
+        self.predictors = [own.take(keep) for own in predictors]
+        self.predictors = self._with_effects([1] * len(found))
         if scored and self.classes:
-            self.observed = 1.0 * (np.arange(len(self.names))[:, None] == self._y)
+            self.observed = 1.0 * (np.arange(len(self.names))[:, None] == response.y)
         elif scored:
-            censored = (self._size == 0) & (self._family.size_from == "event")
-            self.observed = np.where(censored, np.nan, self._y)[None]
+            self.observed = np.where(self._family.censored(response.size), np.nan, response.y)[None]
 
-    def _encode_more(self, encoder: Encoder) -> None:
-        """For what subclasses add to the linear predictor."""
+    def _with_effects(self, new_groups: list[int]) -> list[Predictor]:
+        """The predictors, for a θ that goes on with the effects of so many new groups of each."""
+        structure, (eta, *others), lookups = self._structure, self.predictors, []
+        first_new = structure.layout.size
+        for term, grouping, new in zip(structure.grouped, self._groupings, new_groups, strict=True):
+            lookups += term.lookups(grouping, structure.latent_span(term).start, first_new, new)
+            first_new += len(grouping.names) * new
+        assert isinstance(eta, Linear)
+        return [replace(eta, lookups=tuple(lookups)), *others]
 
-    def _arguments(self, theta: Array, which: Array, y: Array | None = None) -> list[Array]:
-        """The channels, each (rows, draws), and then the auxiliary parameters."""
-        offset = None if self._offset is None else self._offset[which]
-        channels = self._family.channels(
-            self._design[:, which], offset, self._y[which] if y is None else y
+    def under(self, predictors: list[Predictor]) -> RegressionRows:
+        other = copy(self)
+        other.predictors = predictors
+        return other
+
+    def _extended(self, theta: Array, noises: Iterable[Array]) -> Array:
+        """With new groups' effects, from u shaped (effects of a group, groups, draws) for each."""
+        working, terms = self._structure.working(theta), self._structure.grouped
+        return np.hstack(
+            [theta, *(t.effects(working, u) for t, u in zip(terms, noises, strict=True))]
         )
-        arguments = [channel.matrix.T @ theta[:, channel.places].T for channel in channels]
-        for argument, channel in zip(arguments, channels, strict=True):
-            if channel.offset is not None:
-                argument += channel.offset[:, None]
-        return arguments + [theta[:, place] for place in self._problem.auxiliaries]
+
+    def complete(self, theta: Array, noise: Array) -> Array:
+        ends = np.cumsum([len(grouping.names) for grouping in self._groupings])[:-1]
+        return self._extended(theta, np.split(noise.T[:, None], ends))
+
+    def population_means(self, theta: Array, which: Array) -> Array | None:
+        """Under the log link it is exp(η + v / 2), where v is the variance that groups add to η."""
+        if not self.unseen or self._family.link_name != "log":
+            return None
+        units = np.vstack([np.zeros(self.unseen), np.eye(self.unseen)])
+        linked, *moved = (
+            self.linked_mean(self.complete(theta, np.tile(u, (len(theta), 1))), which, 0)
+            for u in units
+        )
+        variance = np.sum((np.array(moved) - linked) ** 2, axis=0)
+        return np.where(variance.any(axis=1, keepdims=True), np.exp(linked + variance / 2), np.nan)
+
+    def _arguments(self, theta: Array, which: Array) -> list[Array]:
+        return [predictor(theta, which, by_row=True) for predictor in self.predictors]
 
     def _log_density(self, theta: Array, which: Array, y: Array) -> Array:
-        return by_row(self._family, y, self._size[which], self._arguments(theta, which, y), ())[0]
+        arguments = self._arguments(theta, which)
+        if (cutpoints := self._structure.cutpoints) is not None:
+            arguments += [
+                own(theta, slice(None), True) for own in cutpoints.around(y, cutpoints.first)
+            ]
+        return by_row(self._family, y, self._response.size[which], arguments, ())[0]
 
-    def _law(self, arguments: list[Array], which: Array) -> Law:
-        return self._family.law(arguments[0], self._size[which, None], *arguments[1:])
+    def _law(self, theta: Array, which: Array) -> Law:
+        eta, *auxiliaries = self._family.natural(self._arguments(theta, which))
+        return self._family.law(eta, self._response.size[which, None], *auxiliaries)
+
+    @property
+    def support(self) -> Array:
+        places = [np.r_[own.places] for own in self.predictors]
+        places += [
+            x.places for own in self.predictors if isinstance(own, Linear) for x in own.lookups
+        ]
+        places += [np.r_[term.span] for term in filter(None, [self._structure.cutpoints])]
+        every = np.unique(np.concatenate(places))
+        return np.asarray(every[every < self._structure.layout.size])
 
     def moved_by(self, direction: Array) -> Array:
-        moved, width = np.zeros(len(self._y), dtype=bool), len(self._design)
-        for k in range(self._family.predictors):
-            own, shift = direction[k * width : (k + 1) * width], 0.0
-            if self._family.reads == "ordered":
-                shift = direction[width]
-            moved |= np.abs(own @ self._design - shift) > 1e-8 * (
-                np.abs(own) @ np.abs(self._design)
-            )
+        cutpoints, moved = self._structure.cutpoints, np.zeros(self.usable.sum(), dtype=bool)
+        shift = 0.0 if cutpoints is None else direction[cutpoints.first]
+        for own in (own for own in self.predictors if isinstance(own, Linear)):
+            beta = direction[own.places]
+            moved |= np.abs(beta @ own.matrix - shift) > 1e-8 * (np.abs(beta) @ np.abs(own.matrix))
         return moved
 
-    def score(self, theta: Array, which: Array, k: int) -> Array:
+    def linked_mean(self, theta: Array, which: Array, k: int) -> Array:
         if self.classes:
             return self._log_density(theta, which, np.full(len(which), float(k)))
-        return self._family.score(*self._arguments(theta, which))
+        return self._family.linked_mean(*self._family.natural(self._arguments(theta, which)))
 
-    def mean(self, score: Array, which: Array, k: int) -> Array:
-        return np.exp(score) if self.classes else self._family.mean(score, self._size[which, None])
+    def mean(self, linked: Array, which: Array, k: int) -> Array:
+        if self.classes:
+            return np.asarray(np.exp(linked))
+        return self._family.mean(linked, self._response.size[which, None])
 
     def log_density(self, theta: Array, which: Array) -> Array:
-        return self._log_density(theta, which, self._y[which])
+        return self._log_density(theta, which, self._response.y[which])
 
     def cdf(self, x: Array, theta: Array, which: Array, k: int) -> Array:
-        return self._law(self._arguments(theta, which), which).cdf(x[:, None])
+        return self._law(theta, which).cdf(x[:, None])
 
     def quantile(self, q: float, theta: Array, which: Array, k: int) -> Array:
-        return self._law(self._arguments(theta, which), which).quantile(q)
+        return self._law(theta, which).quantile(q)
 
     def sample(self, theta: Array, rng: Random) -> list[Array]:
-        everyone = np.arange(self.usable.sum())
+        rows, everyone = self, np.arange(self.usable.sum())
+        if self.unseen:
+            counts = [max(grouping.new_groups, 1) for grouping in self._groupings]
+            shapes = [
+                (len(g.names), n, len(theta)) for g, n in zip(self._groupings, counts, strict=True)
+            ]
+            theta = self._extended(theta, map(rng.standard_normal, shapes))
+            rows = self.under(self._with_effects(counts))
         draws = np.empty((len(everyone), len(theta)))
-        for rows in slices(len(everyone), self.block / len(theta)):
-            which, shape = everyone[rows], draws[rows].shape
+        for part in slices(len(everyone), self.block / len(theta)):
+            which = everyone[part]
             if self.classes:
-                scores = np.array([self.score(theta, which, k) for k in range(len(self.names))])
-                draws[rows] = Classes(np.exp(scores)).sample(shape, rng)
+                logs = [rows.linked_mean(theta, which, k) for k in range(len(self.names))]
+                draws[part] = Classes(np.exp(logs)).sample(draws[part].shape, rng)
             else:
-                draws[rows] = self._law(self._arguments(theta, which), which).sample(shape, rng)
+                draws[part] = rows._law(theta, which).sample(draws[part].shape, rng)
         return [draws]

@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from scipy import linalg, optimize
 
-from triptych.models.arrays import Array
-
-if TYPE_CHECKING:
-    from triptych.models.regression.problem import RegressionProblem
+from triptych.models.numerics.arrays import Array
+from triptych.models.regression.structure import Structure
 
 _TOLERANCE = 1e-8
 
 
-def escapes(problem: RegressionProblem) -> tuple[Array, Array]:
+def escapes(structure: Structure) -> tuple[Array, Array]:
     """Rows a in γ with a flag each: if set, aγ may run to +∞; if not, it stays finite."""
-    rows, blocks, flags = problem.observations, [], []
-    if problem.family.least_squares:
-        return np.zeros((0, 0)), np.zeros(0, dtype=bool)
-    channels = problem.family.channels(problem.geometry.stand_in[0], None, rows.y)
-    informative = (rows.size > 0) | (problem.family.size_from != "trials")
-    for weights, rises in problem.family.escapes(rows.y, rows.size):
-        block = np.zeros((channels[-1].places.stop, len(rises)))
-        for weight, channel in zip(weights, channels, strict=True):
-            block[channel.places] += channel.matrix * weight
+    response, blocks, flags = structure.response, [], []
+    predictors, mapping = structure.conditioned
+    informative = (response.size > 0) | (structure.recipe.trials is None)
+    for weights, rises in structure.family.escapes(response.y, response.size):
+        block = np.zeros((len(mapping), len(rises)))
+        for place, weight in weights.items():
+            block[predictors[place].places] += (
+                predictors[place].columns(slice(None), len(rises)) * weight
+            )
         present = block.any(axis=0) & informative
         blocks.append(block.T[present])
         flags.append(rises[present])
@@ -74,12 +70,13 @@ def _solve(
 
 def separating_direction(
     rows: Array, settled: Array, held: Array, coefficients: Array
-) -> tuple[Array, Array, int] | None:
-    """A direction of separation, a basis of all that it leaves open, and how many rows it fits.
+) -> tuple[Array, Array, Array] | None:
+    """A direction of separation, a basis of all that it leaves open, and each coefficient's sign.
 
     `rows` are margins that may only rise, of which the `settled` ones are known to stay finite,
     as `held` must. Of the directions that separate all they can, this is the one with the
     smallest sum of |`coefficients` @ direction|, so that no coefficient diverges needlessly.
+    A coefficient that other directions take the other way has the sign 0, unless all are so.
     """
     open_ = _null_space(np.vstack([rows[settled], held]))
     if not open_.size or settled.all():
@@ -93,11 +90,22 @@ def separating_direction(
     moves = coefficients @ open_
     moves = moves[np.abs(moves).max(axis=1, initial=0) > _TOLERANCE]
     identity = np.eye(len(moves))
+    strict = rows[~settled][separated] @ open_
     direction = _solve(
         np.append(np.zeros(open_.shape[1]), np.ones(len(moves))),
-        rows[~settled][separated] @ open_,
+        strict,
         1.0,
         (None, None),
         also=np.block([[moves, identity], [-moves, identity]]),
     )
-    return None if direction is None else (open_ @ direction, open_, int(separated.sum()))
+    if direction is None:
+        return None
+    moves = coefficients @ open_
+    signs = np.sign(moves @ direction) * (
+        abs(moves @ direction) > 1e-7 * abs(moves @ direction).max()
+    )
+    needed = signs.copy()
+    for j in np.flatnonzero(signs) if 1 < len(direction) <= 30 else ():
+        against = np.vstack([-signs[j] * moves[j] / np.linalg.norm(moves[j]), strict])
+        needed[j] *= _solve(0 * direction, against, 1.0, (None, None)) is None
+    return open_ @ direction, open_, needed if needed.any() else signs

@@ -6,35 +6,48 @@ true coefficient far beyond that. So a default is widened where the ML estimate 
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from triptych.models.arrays import Array
-from triptych.models.newton import climb, covariance_root
-from triptych.models.priors import Prior
+from triptych.models.distributions.priors import Prior
+from triptych.models.newton import covariance_root, maximise
+from triptych.models.numerics.arrays import Array
 from triptych.models.regression.density import RegressionDensity
 from triptych.models.regression.joint_prior import JointPrior
 
 _LOGARITHMIC = ("LogNormal", "Exponential", "Gamma")
+_FINITE = 0.7  # standard errors; a search toward infinity stops at under 0.3
 
 
-def rough_maximum(density: RegressionDensity) -> tuple[Array, Array]:
-    """θ to a tenth of a standard error, and a root of its covariance; NaN if there is none."""
-    rough, start = density.rough(), density.start
-    if rough is not None and (near := climb(rough, start, 1e-2, steps=30)).decrement < 1e-2:
+class Maximum(NamedTuple):
+    theta: Array
+    root: Array
+    """Of θ's covariance."""
+    log_likelihood: float
+
+
+def rough_maximum(density: RegressionDensity) -> Maximum:
+    """To a hundredth of a standard error; NaN if the search fails."""
+    rough, start, frame = density.rough(), density.start, density.coordinates
+    if rough is not None and (near := maximise(rough, start, 1e-2, steps=30)).decrement < 1e-2:
         start = near.point
-    optimum, frame = climb(density, start, 1e-2, steps=40), density.coordinates
+    optimum, prior = maximise(density, start, 1e-4, steps=60), density.prior
     [theta] = frame.theta(optimum.point[None])
     if not optimum.decrement < 1e-2:
-        return theta * np.nan, np.zeros((len(theta), 0))
-    slopes = frame.basis * frame.ranges.slopes(optimum.point[None])[0]
-    return theta, slopes @ covariance_root(optimum.hessian, density.units, 1e8)
+        return Maximum(theta * np.nan, np.zeros((len(theta), 0)), np.nan)
+    root = frame.jacobian(optimum.point) @ covariance_root(optimum.hessian, density.units, 1e8)
+    log_prior = 0.0 if prior is None else prior(theta[None] @ prior.mixing.T)[0][0]
+    return Maximum(theta, root, optimum.value - log_prior)
 
 
-def _conflicts(prior: JointPrior, theta: Array, root: Array) -> tuple[Array, Array, Array]:
+def _conflicts(prior: JointPrior, found: Maximum) -> tuple[Array, Array, Array]:
     """By prior: the estimate, whether it is outside, and its standard errors from the median."""
-    estimates, errors = prior.mixing @ theta, np.linalg.norm(prior.mixing @ root, axis=1)
+    estimates, errors = (
+        prior.mixing @ found.theta,
+        np.linalg.norm(prior.mixing @ found.root, axis=1),
+    )
     names = np.array([getattr(own, "name", "") for own in prior.priors])
     low, middle, high = prior.usual_range()
     gaps = np.where(
@@ -62,25 +75,32 @@ def widened(
     prior: JointPrior,
     defaults: Array,
     slopes: Array,
-    maximum: Callable[[Sequence[Prior | float | None] | None], tuple[Array, Array]],
+    maximum: Callable[[Sequence[Prior | float | None] | None], Maximum],
     df: float,
 ) -> list[Prior | float | None]:
     """The priors, with those `defaults` widened that the data overrule.
 
-    `maximum` gives the estimate and its root under some priors, or under none.
+    `maximum` searches under some of the priors, or under none.
     """
-    estimates, outside, distances = _conflicts(prior, *maximum(None))
-    outside &= defaults
-    # Bonferroni's correction, so that many collinear columns do not widen each other by chance.
-    if not (outside & (distances > special.stdtrit(df, 1 - 0.025 / max(outside.sum(), 1)))).any():
+
+    def under(chosen: Array) -> Maximum:
+        return maximum([own if x else None for own, x in zip(prior.priors, chosen, strict=True)])
+
+    estimates, outside, distances = _conflicts(prior, best := maximum(None))
+    finite = (outside := outside & defaults) & (distances > _FINITE)
+    if not finite.any():
         return prior.priors
+    # Wald's test is corrected for many collinear columns, which would widen each other by chance.
+    # It fails near separation (Hauck and Donner 1977), where the likelihood ratio does not.
+    if distances[finite].max() < special.stdtrit(df, 1 - 0.025 / outside.sum()):
+        deviance = 2 * (best.log_likelihood - under(finite & slopes).log_likelihood)
+        if not deviance > finite.sum() * special.fdtri(finite.sum(), df, 0.999):
+            return prior.priors
     # A separated slope hides the strength of every prior that is centred on it, so it is held.
-    if (loose := outside & slopes & (distances < 1)).any():
-        held = [own if flag else None for own, flag in zip(prior.priors, loose, strict=True)]
-        estimates, outside, distances = _conflicts(prior, *maximum(held))
+    if (separated := outside & slopes & ~finite).any():
+        estimates, outside, distances = _conflicts(prior, under(separated))
+        finite = outside & defaults & (distances > _FINITE)
     return [
         _reaching(own, estimate) if flag and isinstance(own, Prior) else own
-        for own, estimate, flag in zip(
-            prior.priors, estimates, outside & defaults & (distances >= 1), strict=True
-        )
+        for own, estimate, flag in zip(prior.priors, estimates, finite, strict=True)
     ]

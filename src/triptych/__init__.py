@@ -2,9 +2,6 @@
 
 from importlib.metadata import version
 
-from triptych.averaging import Average, average
-from triptych.comparison import compare
-from triptych.each import Segments, fit_each
 from triptych.errors import (
     DataError,
     Finding,
@@ -14,23 +11,26 @@ from triptych.errors import (
     TriptychError,
     TriptychWarning,
 )
-from triptych.fits import Fit
+from triptych.files.storage import load
 from triptych.fitting import fit, fit_bayes, fit_map, fit_ml
-from triptych.inference.evidence import Evidence
+from triptych.inference.comparing.evidence import Evidence
 from triptych.models.conjugate.normals import NormalInverseGamma, NormalNormal
 from triptych.models.conjugate.rates import GammaExponential, GammaPoisson
 from triptych.models.conjugate.shares import BetaBinomial, DirichletMultinomial
 from triptych.models.custom.model import Custom
-from triptych.models.priors import Prior
+from triptych.models.distributions.priors import Prior
 from triptych.models.regression.model import Regression
 from triptych.plots.learning import plot_learning_curve
 from triptych.plots.paths import plot_path
 from triptych.plots.updates import plot_updates
 from triptych.plots.weights import plot_weights
-from triptych.prior_checks import prior_predictive, regularisation_path
-from triptych.side_by_side import Triptych
-from triptych.storage import load
-from triptych.validation import cross_validate, learning_curve
+from triptych.results.fits import Fit
+from triptych.results.side_by_side import Triptych
+from triptych.workflows.averaging import Average, average
+from triptych.workflows.comparison import compare
+from triptych.workflows.each import Segments, fit_each
+from triptych.workflows.prior_checks import prior_predictive, regularisation_path
+from triptych.workflows.validation import cross_validate, learning_curve
 
 __version__ = version("triptych")
 

@@ -4,12 +4,12 @@ from typing import Any
 
 from triptych import seeds
 from triptych.errors import ModelError, warn
-from triptych.fits import Fit, learn
-from triptych.inference.bayes import Sampling
-from triptych.models.density import Method
-from triptych.models.protocol import Model
+from triptych.inference.sampling.settings import Sampling
+from triptych.models.protocol.density import Method
+from triptych.models.protocol.problem import Model
+from triptych.results.fits import Fit, learn
+from triptych.results.side_by_side import Triptych, learn_all
 from triptych.runtime import numerics
-from triptych.side_by_side import Triptych, learn_all
 
 
 def checked(model: object) -> Model:

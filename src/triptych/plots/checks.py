@@ -12,15 +12,14 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from triptych.errors import DataError
-from triptych.fits import Fit
-from triptych.inference import prediction
-from triptych.models import tables
-from triptych.models.arrays import Array, Random
-from triptych.models.custom.problem import CustomProblem
-from triptych.models.protocol import Problem
+from triptych.inference.predicting import prediction
+from triptych.models.data import tables
+from triptych.models.numerics.arrays import Array, Random
+from triptych.models.protocol.problem import Problem
 from triptych.plots import canvas
 from triptych.plots.canvas import COLOURS, INK, plain
-from triptych.printing import SHORT_NAMES
+from triptych.results.fits import Fit
+from triptych.results.printing import SHORT_NAMES
 from triptych.runtime import numerics
 
 _MOST_ROWS, _MOST_VARIABLES, _BINS, _DRAWS = 5000, 6, 40, 400
@@ -29,7 +28,7 @@ _BAND = [0.05, 0.5, 0.95]
 
 def _observations(problem: Problem, data: Any, rng: Random) -> tuple[pd.DataFrame | None, str]:
     """A row for each observation, weights spelled out; a random few thousand of very many."""
-    if isinstance(problem, CustomProblem):  # its build may not work on a part of the rows
+    if not problem.covariates.divisible:
         return None if data is None else tables.as_frame(data), ""
     if data is None and problem.data is None:
         raise DataError("A conjugate fit keeps no rows. Pass them again: plot_check(data).")
@@ -37,7 +36,7 @@ def _observations(problem: Problem, data: Any, rng: Random) -> tuple[pd.DataFram
     assert frame is not None
     if frame.empty:
         raise DataError("There are no complete rows to check.")
-    name = problem.weights_column
+    name = problem.outcome.weights
     weights = frame[name].to_numpy(float) if name else np.ones(len(frame))
     total, note = weights.sum(), ""
     if total > _MOST_ROWS or (weights % 1).any():
@@ -138,7 +137,7 @@ def plot_check(fit: Fit, data: Any = None) -> Figure:
         elif rows.binary and np.ptp(risk := prediction.means(forecast)[rows.usable, 0][known]):
             handles = _calibration(panel, y, draws, risk.round(12), colour)
             panel.set_xlabel(f"predicted probability of {plain(name)}")
-        elif np.isnan(y).any() and (event := getattr(problem.model, "event", None)):
+        elif np.isnan(y).any() and (event := problem.outcome.event):
             assert frame is not None
             times = np.asarray(problem.rows(frame.assign(**{event: 1.0}), scored=True).observed)
             handles = _survival(panel, times[0, known], ~np.isnan(y), draws, colour)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from triptych.errors import ModelError, choices
-from triptych.models.arrays import Array
+from triptych.models.numerics.arrays import Array
 
 
 def chosen_rows(index: pd.Index, names: object) -> Array:

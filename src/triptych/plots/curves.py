@@ -6,13 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
+from triptych import costs
+from triptych.inference.optimising.modes import find_modes
+from triptych.inference.optimising.profile import Profile
 from triptych.inference.result import Estimate
-from triptych.models.arrays import Array
-from triptych.models.custom.problem import CustomProblem
-from triptych.models.laws import Law
-from triptych.models.ranges import Ranges
-from triptych.plots.profiles import Profiler
-from triptych.side_by_side import Triptych
+from triptych.models.distributions.laws import Law
+from triptych.models.newton import Optimum
+from triptych.models.numerics.arrays import Array
+from triptych.models.numerics.ranges import Ranges
+from triptych.models.protocol.density import Density
+from triptych.results.side_by_side import Triptych
 
 PRIOR, POSTERIOR = "prior", "posterior"
 PROFILE, APPROXIMATION = "profile likelihood", "likelihood, normal approximation"
@@ -46,26 +49,30 @@ class Curves:
 
     @cached_property
     def _prior_draws(self) -> Array:
-        if isinstance(self._problem, CustomProblem):
-            return self._problem.prior_sample
         count = np.clip(10_000_000 // self._problem.layout.size, 200, 100_000)
-        return self._problem.draw_prior(int(count), np.random.default_rng(0))
+        return self._problem.prior.fixed_draws(int(count))
 
     @cached_property
-    def _profiler(self) -> Profiler | None:
-        return Profiler.of(self._problem, self._count)
+    def _maximum(self) -> tuple[Density, Optimum] | None:
+        """Of the likelihood; None where profiling would keep the user waiting."""
+        density = self._problem.density("ml")
+        if not 0 < density.cost * density.size * self._count <= costs.PROFILE_CURVES:
+            return None
+        return density, find_modes(density)[0].optimum
 
     def _likelihood(self, place: int, grid: Array, estimate: float, sd: float) -> dict[str, Array]:
         result, layout = self._fits.ml._result, self._problem.layout
         assert isinstance(result, Estimate)
         if not np.isfinite(result.log_likelihood):
             return {}
-        if self._profiler and (ratio := self._profiler.log_ratio(place, grid)) is not None:
-            return {PROFILE: np.exp(ratio)}
+        if self._maximum is not None:
+            density, top = self._maximum
+            if (ratio := Profile(density, layout, place, top).log_ratio(grid)) is not None:
+                return {PROFILE: np.exp(ratio)}
         # On the scale of the intervals, so that the two agree.
         ranges = Ranges(layout.lower[[place]], layout.upper[[place]])
-        centre = ranges.straighten(np.array([[estimate]]))
-        z = (ranges.straighten(grid[:, None]) - centre) * ranges.slopes(centre)[0] / sd
+        centre = ranges.unconstrain(np.array([[estimate]]))
+        z = (ranges.unconstrain(grid[:, None]) - centre) * ranges.slopes(centre)[0] / sd
         return {APPROXIMATION: np.exp(-(z[:, 0] ** 2) / 2)}
 
     def at(self, place: int, grid: Array, estimate: float, sd: float) -> dict[str, Array]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from triptych.errors import ModelError
-from triptych.printing import SHORT_NAMES
+from triptych.results.printing import SHORT_NAMES
 from triptych.runtime import numerics
 
 if TYPE_CHECKING:

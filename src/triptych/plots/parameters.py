@@ -12,13 +12,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from triptych.errors import ModelError
-from triptych.models.arrays import Array
+from triptych.models.numerics.arrays import Array
 from triptych.plots import canvas, curves
 from triptych.plots.canvas import COLOURS, GREY, MARKERS, plain
 from triptych.plots.choosing import chosen_rows
-from triptych.printing import SHORT_NAMES
+from triptych.results.printing import SHORT_NAMES
+from triptych.results.side_by_side import Triptych
 from triptych.runtime import numerics
-from triptych.side_by_side import Triptych
 
 _MOST_PANELS, _MOST_ROWS = 12, 80
 _STYLES: dict[str, dict[str, Any]] = {

@@ -13,13 +13,13 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from triptych import limits
-from triptych.inference import prediction
+from triptych.inference.predicting import prediction
 from triptych.plots import canvas
 from triptych.plots.canvas import COLOURS, GREY, INK, MARKERS, SERIES, plain
 from triptych.plots.sweeps import Points, Sweep, sweep
-from triptych.printing import METHOD_NAMES, number
+from triptych.results.printing import METHOD_NAMES, number
+from triptych.results.side_by_side import METHODS, Triptych
 from triptych.runtime import numerics
-from triptych.side_by_side import METHODS, Triptych
 
 _MOST_VARIABLES, _MOST_HELD = 4, 8
 _SHADES = {"": 0.13, "mean_": 0.33}

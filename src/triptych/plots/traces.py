@@ -9,11 +9,11 @@ from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
 from triptych.errors import ModelError
-from triptych.fits import Fit
-from triptych.inference.sample import Sample
+from triptych.inference.sampling.sample import Sample
 from triptych.plots import canvas
 from triptych.plots.canvas import INK, SERIES, plain
 from triptych.plots.choosing import chosen_rows
+from triptych.results.fits import Fit
 from triptych.runtime import numerics
 
 _USUAL_PANELS, _MOST_PANELS, _MOST_DRAWS = 12, 60, 1000

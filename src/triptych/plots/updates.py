@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from triptych.errors import ModelError
-from triptych.fits import Fit
-from triptych.models.laws import Law
-from triptych.models.protocol import ClosedForm
+from triptych.models.distributions.laws import Law
+from triptych.models.protocol.closed_form import ClosedForm
+from triptych.results.fits import Fit
+from triptych.results.side_by_side import Triptych
 from triptych.runtime import numerics
-from triptych.side_by_side import Triptych
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

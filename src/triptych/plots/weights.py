@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from triptych.averaging import Average
 from triptych.errors import ModelError
+from triptych.workflows.averaging import Average
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,0 +1,1 @@
+"""Evidence, predictive scores, rankings and sensitivity."""

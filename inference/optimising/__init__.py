@@ -1,0 +1,1 @@
+"""Finding modes, and turning the highest into an estimate with its errors."""

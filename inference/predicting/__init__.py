@@ -1,0 +1,1 @@
+"""Predictive distributions, and the tables made of them."""

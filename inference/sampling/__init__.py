@@ -1,0 +1,1 @@
+"""The samplers, and the checks of their draws."""

@@ -1,0 +1,1 @@
+"""Links, the laws of outcomes, and priors."""

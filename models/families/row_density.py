@@ -1,0 +1,107 @@
+"""A family's symbolic density of one row, as NumPy functions with derivatives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import graph_replace
+from pytensor.graph.traversal import ancestors
+
+from triptych.models.families.family import Family
+from triptych.models.numerics.arrays import Array, Tensor
+from triptych.models.numerics.graphs import Function, addends, depends_on, numpy_function, partials
+from triptych.runtime import exclusive
+
+
+class Piece:
+    """Some terms of the density: a function of (y, size, *arguments)."""
+
+    def __init__(self, inputs: list[Tensor], terms: Sequence[tuple[int, Tensor]]) -> None:
+        self._inputs = inputs
+        self._value = pt.add(*(term if sign > 0 else -term for sign, term in terms))
+        self.reads = [depends_on(self._value, [variable]) for variable in inputs]
+        self._functions: dict[Any, Function] = {}
+
+    def derivatives(self, *wanted: tuple[int, ...]) -> Function:
+        """Each of `wanted` lists the arguments to differentiate by; () is the value itself."""
+        if wanted not in self._functions:
+            with exclusive():
+                arguments = self._inputs[2:]
+                gradients: dict[tuple[int, ...], list[Tensor]] = {}
+
+                def derivative(by: tuple[int, ...]) -> Tensor:
+                    if not by:
+                        return self._value
+                    if by[:-1] not in gradients:
+                        gradients[by[:-1]] = partials(derivative(by[:-1]), arguments)
+                    return gradients[by[:-1]][by[-1]]
+
+                self._functions[wanted] = numpy_function(self._inputs, map(derivative, wanted))  # type: ignore[arg-type]
+        return self._functions[wanted]
+
+
+def log_density(family: Family, special: bool, inputs: Sequence[Tensor]) -> Tensor:
+    """Of y, size and the predictors' values, which for a modelled auxiliary is its η."""
+    y, size, *arguments = inputs
+    natural = family.natural(arguments, symbolic=True)
+    value = (family.log_special if special else family.log_density)(y, size, *natural)
+    # log(exp(η)) is η, which is quicker and stays finite.
+    logs = {
+        v: v.owner.inputs[0].owner.inputs[0]
+        for v in ancestors([value], inputs)
+        if v.owner and v.owner.op == pt.log and v.owner.inputs[0] in set(natural) - set(arguments)
+    }
+    return graph_replace(value, logs) if logs else value
+
+
+class RowDensity:
+    """The density of a family's ordinary rows, or of its special ones.
+
+    Only the `kernel` needs a linear predictor. The `rest` is summed once for each distinct
+    outcome rather than for each row, which spares most calls of the gamma function.
+    """
+
+    def __init__(self, family: Family, special: bool) -> None:
+        inputs = [pt.dscalar() for _ in range(2 + family.leading + len(family.auxiliaries))]
+        pairs = zip(inputs[2 + family.leading :], family.auxiliaries, strict=True)
+        plain = [variable for variable, own in pairs if own.name not in family.modelled]
+        linear = [variable for variable in inputs[2:] if variable not in plain]
+        terms = addends(log_density(family, special, inputs))
+        kinds: dict[tuple[bool, bool] | None, list[tuple[int, Tensor]]] = {}
+        for sign, term in terms:
+            kind = (depends_on(term, inputs[:2]), depends_on(term, plain))
+            kinds.setdefault(None if depends_on(term, linear) else kind, []).append((sign, term))
+        self.whole = Piece(inputs, terms)
+        self.kernel = Piece(inputs, kinds.pop(None))
+        self.rest = [Piece(inputs, group) for group in kinds.values()]
+
+
+@cache
+def row_density(family: Family, special: bool) -> RowDensity:
+    with exclusive():
+        return RowDensity(family, special)
+
+
+def cases(family: Family, y: Array, size: Array) -> list[tuple[RowDensity, Any]]:
+    """Each density that these rows need, with the rows that take it."""
+    special = family.special(y, size)
+    if special is None or special.all() or not special.any():
+        return [(row_density(family, special is not None and bool(special.any())), slice(None))]
+    return [(row_density(family, flag), np.flatnonzero(special == flag)) for flag in (False, True)]
+
+
+def by_row(
+    family: Family, y: Array, size: Array, arguments: list[Array], *wanted: tuple[int, ...]
+) -> list[Array]:
+    """The density or its derivatives, unsummed. Arguments are (rows, draws), or (draws,)."""
+    results = [np.empty(arguments[0].shape) for _ in wanted]
+    for density, rows in cases(family, y, size):
+        own = [x[rows] if x.ndim == 2 else x for x in arguments]
+        values = density.whole.derivatives(*wanted)(y[rows, None], size[rows, None], *own)
+        for result, value in zip(results, values, strict=True):
+            result[rows] = value
+    return results

@@ -1,1 +1,0 @@
-"""Group effects, and the marginal likelihood with them integrated out."""

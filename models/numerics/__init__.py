@@ -1,0 +1,1 @@
+"""Arrays, graphs and small pieces of algebra that know nothing of statistics."""

@@ -1,0 +1,175 @@
+"""A log density over unconstrained coordinates: what ML and MAP maximise and Bayes samples."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from types import MappingProxyType
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from triptych import costs
+from triptych.errors import Finding
+from triptych.models.numerics.arrays import Array, Random
+
+type Method = Literal["ml", "map", "bayes"]
+
+
+class Kinks(NamedTuple):
+    """Terms −slope·|u − at| of a density, as Laplace priors give; zero slope where smooth."""
+
+    at: Array
+    slope: Array
+    places: Array
+    """Each coordinate's place in θ, where it has a kink."""
+
+
+class Recession(NamedTuple):
+    """A ray along which the density rises for ever, and all directions that it leaves open."""
+
+    direction: Array
+    open: Array
+    limits: dict[int, float]
+    """By place in θ: ±∞ for what diverges, and NaN for what the ray leaves undetermined."""
+    finding: Finding
+
+
+class ResidualTheory(NamedTuple):
+    """Where exact t theory holds: the residual degrees of freedom, and the place of sigma."""
+
+    df: float
+    sigma: int
+
+
+class Degeneracy:
+    """How a density can lack an interior maximum. This one knows of no way."""
+
+    findings: tuple[Finding, ...] = ()
+    limits: Mapping[int, float] = MappingProxyType({})
+    """Known before any search, by place in θ: NaN if aliased, or the limit that it runs to."""
+    null_space: Array | None = None
+    """Directions in θ, as rows, that the data cannot see."""
+    unbounded: bool = False
+    """Whether the density is infinite at those limits."""
+
+    def recession(self, point: Array) -> Recession | None:
+        """Asked where a search has ended on a plateau."""
+        return None
+
+    def collapsed(self, point: Array) -> dict[int, float]:
+        """The limits, by place in θ, to which a search has run as the density is unbounded."""
+        return {}
+
+    def spurious(self, point: Array) -> bool:
+        """Whether this is a spike on a few rows, as where a mixture's component collapses."""
+        return False
+
+    def restarts(self, rng: Random) -> Iterable[Array]:
+        """More starts, for when a search has ended on a boundary that may not be the best."""
+        return ()
+
+
+class Latent(ABC):
+    """Variables that a density has integrated out, with which θ ends."""
+
+    def modes(self, points: Array) -> Array:
+        """Their conditional modes, unless the density's `parameters` have them already."""
+        return np.zeros((len(points), 0))
+
+    @abstractmethod
+    def covariance_root(self, point: Array) -> Array:
+        """Columns in θ whose squares sum to their conditional variances."""
+
+
+class Density(ABC):
+    """The log likelihood for ML; plus the log prior for MAP; plus the log Jacobian for Bayes.
+
+    Points are arrays of shape (count, size).
+    """
+
+    start: Array
+    units: Array
+    """The length of a large step in each coordinate."""
+    curved: Array
+    """Which coordinates map to a bounded range, whose edge lies at infinity."""
+    cost: float
+    """Of one point in a batch; see `triptych.costs`."""
+
+    kinks: Kinks | None = None
+    degeneracy: Degeneracy = Degeneracy()
+    latent: Latent | None = None
+    residual_theory: ResidualTheory | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.start)
+
+    @abstractmethod
+    def value(self, points: Array) -> Array: ...
+
+    @abstractmethod
+    def gradient(self, points: Array) -> tuple[Array, Array]:
+        """Values and gradients. The gradients leave out the terms of `kinks`."""
+
+    def curvature(self, point: Array) -> tuple[float, Array, Array]:
+        """The value, gradient and negative Hessian; here by differences of the gradient."""
+        found: list[Array] = []
+
+        def slopes(points: Array) -> Array:
+            found.extend(self.gradient(points))
+            return found[1]
+
+        hessian = -differences(slopes, point, np.diag(self.units), self.cost) / self.units[:, None]
+        return float(found[0][0]), found[1][0], (hessian + hessian.T) / 2
+
+    @abstractmethod
+    def parameters(self, points: Array) -> Array:
+        """θ at each point, which may stop short of its latent variables."""
+
+    def locate(self, theta: Array) -> Array:
+        """The inverse of `parameters`, which a density made only for a sampler need not have."""
+        raise NotImplementedError
+
+    def jacobian(self, point: Array, steps: Array) -> Array:
+        """How θ moves along each row of `steps`, which are about a standard error long."""
+        return differences(partial(with_latent, self), point, steps, self.cost).T
+
+    def starts(self, rng: Random) -> Array:
+        """`start`, and dispersed points too if there may be several modes."""
+        return self.start[None]
+
+    def rescale(self, point: Array) -> None:  # noqa: B027  (most need not)
+        """Learn `units` near a point, where they cannot be known beforehand."""
+
+    def rough(self) -> Density | None:
+        """A much cheaper density in the same coordinates, whose mode is a good start."""
+        return None
+
+
+def with_latent(density: Density, points: Array) -> Array:
+    """θ at each point, with the latent variables at their conditional modes."""
+    theta = density.parameters(points)
+    return theta if density.latent is None else np.hstack([theta, density.latent.modes(points)])
+
+
+def gradient_with_kinks(density: Density, points: Array) -> tuple[Array, Array]:
+    values, gradients = density.gradient(points)
+    if (kinks := density.kinks) is not None:
+        gradients = gradients - kinks.slope * np.sign(points - kinks.at)
+    return values, gradients
+
+
+def differences(
+    function: Callable[[Array], Array], point: Array, steps: Array, cost: float
+) -> Array:
+    """Derivatives along each row of `steps`. The function gets the point itself first.
+
+    A costly one takes one-sided differences: half the work, and still five digits.
+    """
+    if cost > costs.COSTLY_CURVATURE:
+        values = function(point + 1e-6 * np.vstack([0 * point, steps]))
+        return np.asarray((values[1:] - values[0]) / 1e-6)
+    values = function(point + 1e-4 * np.vstack([0 * point, steps, -steps]))
+    return np.asarray(np.subtract(*np.split(values[1:], 2)) / 2e-4)

@@ -1,0 +1,88 @@
+"""Rows to predict."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from triptych.errors import Finding
+from triptych.models.numerics.arrays import Array, Random
+
+
+class Rows(ABC):
+    """The distribution of new outcomes given θ.
+
+    Only `usable` rows take part, and `which` counts among them. Results have a row for each of
+    `which` and a column for each θ. `k` picks one of `names`: an observed variable or, where
+    `classes` is set, the probability of one class.
+    """
+
+    index: pd.Index
+    usable: Array
+    names: tuple[str, ...]
+    discrete: tuple[bool, ...]
+    classes: bool = False
+    binary: bool = False
+    posterior_mean_exists: bool = True
+    """False where the mean grows too fast with a parameter to have a finite average."""
+    exact_quantiles: bool = True
+    """False where `quantile` is only a first guess, to be refined with `cdf`."""
+    findings: tuple[Finding, ...] = ()
+    observed: Array | None = None
+    """For scored rows, a row of outcomes for each name; NaN where censored."""
+    weights: Array | None = None
+    table: Any = None
+    """The rows as they were given, if they could be added to the problem's own."""
+    unseen: int = 0
+    """How many standard normal draws `complete` needs, for groups that the fit has not met."""
+    block: int = 2**17
+    """How many rows times draws to take at once."""
+
+    def complete(self, theta: Array, noise: Array) -> Array:
+        """θ, extended with effects for unseen groups. The other methods take this θ."""
+        return theta
+
+    def population_means(self, theta: Array, which: Array) -> Array | None:
+        """The mean over all the effects that an unseen group could have, if that has a closed form.
+
+        It is NaN for rows of known groups, and θ is not completed.
+        """
+        return None
+
+    def moved_by(self, direction: Array) -> Array:
+        """Which usable rows would be predicted otherwise if θ moved in this direction."""
+        return np.zeros(self.usable.sum(), dtype=bool)
+
+    @property
+    def support(self) -> Array | None:
+        """The places in θ that these rows depend on, if that is known."""
+        return None
+
+    def has_mean(self, k: int) -> bool:
+        """If not, `linked_mean` is never called and the mean comes from simulation."""
+        return True
+
+    @abstractmethod
+    def linked_mean(self, theta: Array, which: Array, k: int) -> Array:
+        """The mean on an unbounded scale, such as the linear predictor."""
+
+    def mean(self, linked: Array, which: Array, k: int) -> Array:
+        """The mean, an increasing function of `linked_mean`."""
+        return linked
+
+    @abstractmethod
+    def log_density(self, theta: Array, which: Array) -> Array: ...
+
+    @abstractmethod
+    def cdf(self, x: Array, theta: Array, which: Array, k: int) -> Array: ...
+
+    @abstractmethod
+    def quantile(self, q: float, theta: Array, which: Array, k: int) -> Array | None:
+        """None where it has no closed form."""
+
+    @abstractmethod
+    def sample(self, theta: Array, rng: Random) -> list[Array]:
+        """One joint draw of all rows for each θ, by observed variable. Classes come as codes."""

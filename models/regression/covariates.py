@@ -1,0 +1,135 @@
+"""A regression's columns set to other values: the rows behind its effects and its pictures."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from triptych.errors import ModelError
+from triptych.models.data import tables
+from triptych.models.formula.design import Encoder
+from triptych.models.numerics.arrays import Array
+from triptych.models.protocol.covariates import Contrast, Covariates, Grid, Scatter
+from triptych.models.regression.rows import RegressionRows
+from triptych.models.regression.structure import Structure
+from triptych.models.terms.predictor import Linear
+from triptych.runtime import slices
+
+_CELLS = 4_000_000  # of the design that is encoded at once, for some of a factor's levels
+
+
+def _distinct(frame: pd.DataFrame, columns: Iterable[str]) -> tuple[Array, Array]:
+    """For each row a code of its values in the columns, and one row that stands for each code."""
+    codes = np.zeros(len(frame), dtype=np.intp)
+    for name in columns:
+        own, values = pd.factorize(frame[name])
+        codes = pd.factorize(codes * len(values) + own)[0]
+    return codes, np.unique(codes, return_index=True)[1]
+
+
+class RegressionCovariates(Covariates):
+    def __init__(self, structure: Structure) -> None:
+        self._structure, data = structure, structure.data
+        forced = structure.recipe.formula.predictors
+        numeric = {name: data[name].dtype == float and not forced[name] for name in forced}
+        super().__init__(data, numeric, self._rows)
+
+    def _rows(self, new: pd.DataFrame) -> RegressionRows:
+        return RegressionRows(self._structure, new, scored=False)
+
+    def contrasts(self, column: str) -> Iterator[Contrast]:
+        """A number's derivative by central differences, or each level against the first."""
+        self.check(column)
+        shares = self._structure.response.weights / self._structure.count
+        if self.numeric[column]:
+            return iter([self._slope(column, shares)])
+        return self._levels(column, shares)
+
+    def _slope(self, column: str, shares: Array) -> Contrast:
+        products = (term for side in self._structure.recipe.formula.sides for term in side.products)
+        for factor in (f for term in products for f in term if f.jumps and column in f.columns):
+            raise ModelError(
+                f"{factor.label} jumps, so {column!r} has no slope to average. Make that term a "
+                "column of its own, and ask for its effect."
+            )
+        x = self.table[column].to_numpy()
+        reach = x.std() or 1.0
+        step = 1e-4 * (np.minimum(reach, x) if (x > 0).all() else np.full(len(x), reach))
+        high, low = (self._rows(self.table.assign(**{column: x + h})) for h in (step, -step))
+        reason = "the model has no slope there"
+        tables.refuse_rows(~(high.usable & low.usable), self.table[column], reason)
+        return Contrast(column, high, low, shares / ((x + step) - (x - step)))
+
+    def _levels(self, column: str, shares: Array) -> Iterator[Contrast]:
+        """Only the first level is encoded in every row, and rows that are alike only once.
+
+        Another level adds a change in η, which depends on the columns that share a term with this
+        one. So it is found on one row for each of their combinations.
+        """
+        structure, recipe, dtype = self._structure, self._structure.recipe, self.table[column].dtype
+        levels = tables.levels_of(tables.as_factor(self.table[column]))
+        coded = [known for known in structure.coding.levels.values() if set(known) == set(levels)]
+        first, *others = coded[0] if coded and not structure.levels else levels
+        products = (term for side in recipe.formula.sides for term in side.products)
+        reads = [{name for factor in term for name in factor.columns} for term in products]
+        partners = {name for own in reads if column in own for name in own} - {column}
+        everything = {*self.numeric, *filter(None, [recipe.trials])} - {column}
+        # Under the identity link, the other columns cancel out of a difference.
+        additive = structure.family.link_name == "identity"
+        codes, examples = _distinct(self.table, sorted(partners if additive else everything))
+        frame, weights = self.table.iloc[examples], np.bincount(codes, shares)
+
+        def at(rows: pd.DataFrame, chosen: list[tables.Level]) -> RegressionRows:
+            values = pd.array(np.repeat(np.array(chosen, dtype=object), len(rows)), dtype)
+            repeated = rows.iloc[np.tile(np.arange(len(rows)), len(chosen))]
+            return self._rows(repeated.assign(**{column: values}))
+
+        low, (codes, examples) = at(frame, [first]), _distinct(frame, sorted(partners))
+        low.predictors = [p.without_zeros() if isinstance(p, Linear) else p for p in low.predictors]
+        few, size = frame.iloc[examples], len(examples)
+        before = at(few, [first]).predictors
+        for part in slices(len(others), _CELLS / (size * len(structure.parameters) + 1)):
+            after = at(few, others[part]).predictors
+            for i, level in enumerate(others[part]):
+                high = [
+                    base.plus(new.take(slice(i * size, (i + 1) * size)).minus(old).take(codes))
+                    if isinstance(base, Linear)
+                    and isinstance(new, Linear)
+                    and isinstance(old, Linear)
+                    else base
+                    for base, old, new in zip(low.predictors, before, after, strict=True)
+                ]
+                yield Contrast(f"{level} - {first}", low.under(high), low, weights)
+
+    def grid(self, new: pd.DataFrame, column: str) -> Grid:
+        """For a group not yet met, which speaks for the population as no fitted one does."""
+        recipe, data, held, trials = self._structure.recipe, self.table, dict[str, Any](), None
+        if recipe.trials:
+            held[recipe.trials] = trials = max(float(new[recipe.trials].iloc[0]), 1.0)
+            new = new.assign(**held)
+        unmet = {
+            name: data[name].max() + 1 if data[name].dtype == float else "(new group)"
+            for name in recipe.formula.groupings
+            if name != column and data[name].dtype != "boolean"
+        }
+        if unmet and (rows := self._rows(new.assign(**unmet))).usable.any():
+            return Grid(rows, held | dict.fromkeys(unmet, "a new group"), trials)
+        return Grid(self._rows(new), held, trials)
+
+    def scatter(self, chosen: Array, new: pd.DataFrame) -> Scatter:
+        structure, family = self._structure, self._structure.family
+        response, offset, rescaled = structure.response.take(chosen), structure.mean.offset, False
+        y = response.y[None]
+        if family.has_classes:
+            y = 1.0 * (np.arange(len(structure.levels))[:, None] == y)
+        elif structure.recipe.trials:
+            y = y / response.size
+        elif offset is not None and family.link_name == "log" and family.size_from is None:
+            encoder = Encoder(new, structure.coding, learning=False)
+            held = np.sum([encoder.numbers(own) for own in structure.mean.side.offsets], axis=0)
+            if rescaled := not np.ptp(held):  # unless the exposure is what varies
+                y = y * np.exp(held[0] - offset[chosen])
+        return Scatter(y, family.censored(response.size), rescaled)

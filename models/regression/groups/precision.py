@@ -1,0 +1,197 @@
+"""The conditional precision of standardised group effects, P = I + Λ'Z'WZΛ, in factored form.
+
+The largest grouping's part of P is block diagonal, so it is eliminated group by group. That
+leaves a dense Cholesky factor of the other groupings alone. The last axis of arrays is draws.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations_with_replacement
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+
+from triptych import limits
+from triptych.models.numerics.arrays import Array
+from triptych.models.numerics.small import apply, cholesky, invert_lower, times, transposed
+from triptych.models.terms.grouping import Grouping
+from triptych.runtime import slices
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """The pairs of groups, from two groupings, that share rows."""
+
+    groups: Array
+    """The first grouping's group in each cell."""
+    rows: Array
+    columns: Array
+    """The places in P of each cell's entries, shaped (k, k', cells)."""
+    products: sparse.csr_array
+    """From a weight for each row to the cells' entries of Z'WZ."""
+
+    def entries(self, weights: Array) -> Array:
+        return np.asarray(self.products @ weights).reshape(*self.rows.shape, -1)
+
+
+def _indicators(codes: Array, count: int, values: Array) -> sparse.csr_array:
+    """Sums each row of `values` by code: a block of `count` rows for each."""
+    rows = np.arange(len(values))[:, None] * count + codes
+    columns = np.broadcast_to(np.arange(len(codes)), rows.shape)
+    shape = (len(values) * count, len(codes))
+    return sparse.csr_array((values.ravel(), (rows.ravel(), columns.ravel())), shape)
+
+
+class Pattern:
+    """Where P is not zero. The largest grouping must come first."""
+
+    def __init__(self, groupings: Sequence[Grouping]) -> None:
+        self.shapes = [grouping.shape for grouping in groupings]
+        self.starts = np.cumsum([0, *(k * count for k, count in self.shapes)])
+        self.head, self.tail = int(self.starts[1]), int(self.starts[-1] - self.starts[1])
+        remedy = "Only one grouping can be larger; merge or drop groups of the others."
+        limits.at_most(
+            self.tail, limits.CROSSED_EFFECTS, "Effects outside the largest grouping", remedy
+        )
+        self.Zt = sparse.vstack([_indicators(g.codes, g.shape[1], g.design) for g in groupings])
+        self.Z = self.Zt.T.tocsr()
+        self.cells: dict[tuple[int, int], Cells] = {}
+        for t, u in combinations_with_replacement(range(len(groupings)), 2):
+            a, b = groupings[t], groupings[u]
+            keys, codes = np.unique(a.codes * b.shape[1] + b.codes, return_inverse=True)
+            left, right = np.divmod(keys, b.shape[1])
+            rows, columns = np.broadcast_arrays(
+                self._places(t, left)[:, None], self._places(u, right)
+            )
+            values = (a.design[:, None] * b.design).reshape(-1, len(codes))
+            self.cells[t, u] = Cells(left, rows, columns, _indicators(codes, len(keys), values))
+
+    def _places(self, t: int, groups: Array) -> Array:
+        k, count = self.shapes[t]
+        return np.asarray(self.starts[t] + np.arange(k)[:, None] * count + groups)
+
+    def split(self, vector: Array) -> list[Array]:
+        """(effects, draws) as a (k, groups, draws) array for each grouping."""
+        parts = np.split(vector, self.starts[1:-1])
+        return [part.reshape(*shape, -1) for part, shape in zip(parts, self.shapes, strict=True)]
+
+    def times(self, matrices: Sequence[Array], vector: Array) -> Array:
+        """Each group's effects times its grouping's (k, k, 1, draws) matrix."""
+        parts = map(apply, matrices, self.split(vector))
+        return np.concatenate([part.reshape(-1, part.shape[-1]) for part in parts])
+
+
+def _inverse_factors(matrices: Array) -> Array:
+    """The inverse Cholesky factor of each matrix; NaN where there is none."""
+    matrices[~np.isfinite(matrices).all(axis=(1, 2))] = np.eye(matrices.shape[1])
+    if matrices.shape[1] <= 24:
+        try:
+            return np.linalg.inv(np.linalg.cholesky(matrices))
+        except np.linalg.LinAlgError:
+            pass
+    for matrix in matrices:
+        factor, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
+        matrix[:] = np.nan if failed else lapack.dtrtri(factor, overwrite_c=True)[0].T
+    return matrices
+
+
+class Precision:
+    """P = LL', by blocks. The head is the largest grouping, and the tail all the others.
+
+    P = [P₁₁ P₁₂]    L = [C   0]    with CC' = P₁₁ for each group, F = C⁻¹P₁₂,
+        [P₂₁ P₂₂]        [F'  D]    and DD' = P₂₂ − F'F, the Schur complement.
+
+    C⁻¹ is kept as `_head`, F as `_coupling`, and D⁻¹ as `_tail`.
+    """
+
+    def __init__(self, pattern: Pattern, Lambda: Sequence[Array], W: Array) -> None:
+        self.pattern, draws = pattern, W.shape[1]
+        self.ZtWZ = {pair: cells.entries(W) for pair, cells in pattern.cells.items()}
+        blocks = {
+            (t, u): times(transposed(Lambda[t]), times(entries, Lambda[u]))
+            for (t, u), entries in self.ZtWZ.items()
+        }
+        k = len(Lambda[0])
+        factor = cholesky(blocks.pop((0, 0)) + np.eye(k)[:, :, None, None])
+        self._head = np.array(invert_lower(factor))
+        self.log_determinant = 2 * sum(np.log(factor[i][i]).sum(axis=0) for i in range(k))
+        if not (tail := pattern.tail):
+            return
+        self._couplings = {
+            u: times(self._head[:, :, pattern.cells[0, u].groups], blocks.pop((0, u)))
+            for u in range(1, len(Lambda))
+        }
+        cells, each = [pattern.cells[0, u] for u in self._couplings], np.arange(draws)
+        self._rows = np.concatenate([c.rows.ravel() for c in cells])
+        self._columns = np.concatenate([c.columns.ravel() for c in cells]) - pattern.head
+        values = np.concatenate([f.ravel() for f in self._couplings.values()])
+        places = (self._rows[:, None] + each * pattern.head, self._columns[:, None] + each * tail)
+        self._coupling = sparse.csr_array(
+            (values, (places[0].ravel(), places[1].ravel())), (draws * pattern.head, draws * tail)
+        )
+        product = (self._coupling.T.tocsr() @ self._coupling).tocoo()
+        schur = np.zeros((draws, tail, tail))
+        schur.reshape(-1, tail)[product.row, product.col % tail] = -product.data
+        schur[:, np.arange(tail), np.arange(tail)] += 1
+        for (t, u), block in blocks.items():
+            rows, columns = (
+                x - pattern.head for x in (pattern.cells[t, u].rows, pattern.cells[t, u].columns)
+            )
+            schur[:, rows, columns] += np.moveaxis(block, -1, 0)
+            if t != u:
+                schur[:, columns, rows] += np.moveaxis(block, -1, 0)
+        self._tail = _inverse_factors(schur)
+        self.log_determinant -= 2 * np.log(np.diagonal(self._tail, axis1=1, axis2=2)).sum(axis=1)
+
+    def _by_head(self, matrix: Array, vector: Array) -> Array:
+        return apply(matrix, vector.reshape(matrix.shape[1:])).reshape(vector.shape)
+
+    def backsolve(self, noise: Array) -> Array:
+        """L⁻ᵀ noise, which has covariance P⁻¹ if the noise is standard."""
+        head, tail = np.split(noise, [self.pattern.head])
+        if self.pattern.tail:
+            tail = (tail.T[:, None] @ self._tail)[:, 0].T
+            head = head - (self._coupling @ tail.T.ravel()).reshape(head.T.shape).T
+        return np.concatenate([self._by_head(transposed(self._head), head), tail])
+
+    def solve(self, vector: Array) -> Array:
+        head, tail = np.split(vector, [self.pattern.head])
+        head = self._by_head(self._head, head)
+        if self.pattern.tail:
+            tail = tail.T - (self._coupling.T @ head.T.ravel()).reshape(tail.T.shape)
+            tail = (self._tail @ tail[:, :, None])[:, :, 0].T
+        return self.backsolve(np.concatenate([head, tail]))
+
+    @cached_property
+    def covariances(self) -> dict[tuple[int, int], Array]:
+        """The entries of P⁻¹ in the pattern's cells, for one draw (Takahashi's recursion).
+
+        With S = (DD')⁻¹ its blocks are S for the tail, −C⁻ᵀFS across, and C⁻ᵀ(I + FSF')C⁻¹.
+        """
+        pattern, k, found = self.pattern, len(self._head), {}
+        inner = np.eye(k)[:, :, None, None] * np.ones(self._head.shape)
+        if pattern.tail:
+            upper = lapack.dlauum(self._tail[0].T)[0]
+            tail = upper + np.triu(upper, 1).T
+            solved = np.empty(len(self._rows))
+            for rows in slices(pattern.head, 2**21 / pattern.tail):
+                chosen = (self._rows >= rows.start) & (self._rows < rows.stop)
+                product = self._coupling[rows] @ tail
+                solved[chosen] = product[self._rows[chosen] - rows.start, self._columns[chosen]]
+            for u, coupling in self._couplings.items():
+                own, solved = np.split(solved, [coupling.size])
+                own, groups = own.reshape(coupling.shape), pattern.cells[0, u].groups
+                found[0, u] = -times(transposed(self._head[:, :, groups]), own)
+                firsts = np.flatnonzero(np.diff(groups, prepend=-1))
+                inner += np.add.reduceat(times(own, transposed(coupling)), firsts, axis=2)
+            for (t, u), cells in pattern.cells.items():
+                if t:
+                    found[t, u] = tail[
+                        cells.rows - pattern.head, cells.columns - pattern.head, None
+                    ]
+        found[0, 0] = times(transposed(self._head), times(inner, self._head))
+        return found

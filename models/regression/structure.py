@@ -1,0 +1,252 @@
+"""A regression as its parts: a family, a response, and the terms of each parameter's predictor."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from triptych.errors import DataError, listing
+from triptych.models.distributions.priors import HORSESHOE, Priors
+from triptych.models.families.family import Auxiliary
+from triptych.models.formula.design import Coding, Design, Encoder
+from triptych.models.formula.syntax import RightSide
+from triptych.models.numerics.arrays import Array
+from triptych.models.protocol.layout import Layout
+from triptych.models.regression.reading import Recipe
+from triptych.models.regression.response import CLASSES, Response
+from triptych.models.terms.fixed import Fixed, Scale, encode
+from triptych.models.terms.geometry import Geometry, LeastSquares
+from triptych.models.terms.grouped import Grouped
+from triptych.models.terms.grouping import Grouping, groupings
+from triptych.models.terms.horseshoe import Horseshoe
+from triptych.models.terms.parameters import match_priors
+from triptych.models.terms.plain import Cutpoints, Plain
+from triptych.models.terms.predictor import Linear, Predictor
+from triptych.models.terms.term import LatentTerm, Term
+
+_WIDTH = 2.5  # of a default prior, in large changes of η
+
+
+class Structure:
+    """θ holds each term's parameters in turn, and then the latent terms' variables.
+
+    The terms are the mean's columns, any cutpoints, each auxiliary parameter, and the groupings.
+    `inherited` priors, from an earlier fit, stand in for stated and default ones alike.
+    """
+
+    def __init__(
+        self, recipe: Recipe, data: pd.DataFrame, coding: Coding, stated: Priors, inherited: Priors
+    ) -> None:
+        self.recipe, self.data, self.coding = recipe, data, coding
+        weights = data[recipe.weights].to_numpy() if recipe.weights else None
+        encoder = Encoder(data, coding, True, weights)
+        self.response = Response.read(recipe, encoder)
+        self.count, self.levels = float(self.response.weights.sum()), coding.levels.get(CLASSES, [])
+        self.family = replace(recipe.family, classes=len(self.levels))
+        self.first_rows: list[Any] = []
+        """Of each design, rounded, which tell models apart however their formulas are spelt."""
+        self.mean = self._mean(encoder)
+        self.terms: list[Term] = [self.mean]
+        self.cutpoints = None
+        if not self.mean.intercept:
+            self.cutpoints = Cutpoints(self.mean, self.levels, self.response.y, self._class_counts)
+            self.terms.append(self.cutpoints)
+        for auxiliary in self.family.auxiliaries:
+            self.terms.append(self._auxiliary(auxiliary, encoder))
+        self.grouped = self._grouped(encoder)
+        self.findings = tuple(dict.fromkeys(encoder.findings))
+
+        self.parameters = [parameter for term in self.terms for parameter in term.parameters]
+        if (names := pd.Index([p.name for p in self.parameters])).has_duplicates:
+            twice = listing(names[names.duplicated()])
+            raise DataError(f"Two parameters would be named {twice}. Rename the column.")
+        self.stated = match_priors(self.parameters, stated)
+        pairs = list(zip(self.parameters, self.stated, strict=True))
+        self.bounds = np.array([p.support(prior) for p, prior in pairs]).reshape(-1, 2).T
+        self.given = [inherited.get(parameter.key, prior) for parameter, prior in pairs]
+        for term in self.grouped:
+            term.centre_on(self.given[term.span])
+        self.horseshoes = [
+            Horseshoe(term, self.given[term.span], self.count)
+            for term in self.terms
+            if isinstance(term, Fixed)
+            and any(getattr(prior, "name", None) == HORSESHOE for prior in self.given[term.span])
+        ]
+        self.latent: list[LatentTerm] = [*self.grouped, *self.horseshoes]
+
+    # The terms
+
+    @property
+    def _class_counts(self) -> Array:
+        return np.bincount(self.response.y.astype(int), self.response.weights, len(self.levels))
+
+    def _encoded(
+        self, side: RightSide, encoder: Encoder, intercept: bool
+    ) -> tuple[Design, Array | None]:
+        design, offset = encode(side, encoder, intercept)
+        self.first_rows += [
+            x[..., :32].astype(np.float32) for x in (design.matrix, offset) if x is not None
+        ]
+        return design, offset
+
+    def _mean(self, encoder: Encoder) -> Fixed:
+        family, rows, side = self.family, self.response, self.recipe.formula.mean
+        design, offset = self._encoded(side, encoder, intercept := family.reads != "ordered")
+        shift = 0.0 if offset is None else offset
+        geometry = Geometry.of(
+            design.matrix, family.working(rows.y, rows.size) - shift, rows.weights
+        )
+        location = family.location(rows.y, rows.size, shift, rows.weights)
+        unit = family.unit(geometry.working_sd or abs(location) or 1.0)
+        scale = Scale(location, unit, (location, _WIDTH * unit), _WIDTH * unit, family.discrete)
+        sets = {"": 0.0}
+        if family.reads == "classes":
+            odds = np.log(self._class_counts / self._class_counts[0])
+            sets = {f"[{level}]": x for level, x in zip(self.levels[1:], odds[1:], strict=True)}
+        return Fixed(0, side, design, offset, geometry, scale, self._ratios, "", intercept, sets)
+
+    @property
+    def _ratios(self) -> bool:
+        logged = self.recipe.formula.outcome.function == "log"
+        return self.family.link.logarithmic or (logged and self.family.link_name == "identity")
+
+    def _auxiliary(self, auxiliary: Auxiliary, encoder: Encoder) -> Term:
+        first, unit, weights = self.terms[-1].span.stop, self.mean.scale.unit, self.response.weights
+        if (side := self.recipe.formula.others.get(auxiliary.name)) is None:
+            return Plain(first, auxiliary, self._noise, unit)
+        design, offset = self._encoded(side, encoder, intercept=True)
+        shift = 0.0 if offset is None else float(np.average(offset, weights=weights))
+        location = float(auxiliary.link(np.array(auxiliary.start(self._noise)))) - shift
+        geometry = Geometry.of(design.matrix, np.full(len(weights), location), weights)
+        (middle, sd), chance = auxiliary.linked_prior(unit), auxiliary.upper == 1
+        scale = Scale(location, 1.0, (middle - shift, sd), _WIDTH if chance else 1.0, True)
+        ratios = self._ratios or self.family.link_name == "identity"
+        return Fixed(first, side, design, offset, geometry, scale, ratios, f"{auxiliary.name}~")
+
+    def _grouped(self, encoder: Encoder) -> list[Grouped]:
+        """The largest comes first, as `Pattern` needs."""
+        found = groupings(self.recipe.formula.mean.groups, encoder)
+        for grouping in sorted(found, key=lambda grouping: -math.prod(grouping.shape)):
+            if len(grouping.levels) >= max(self.count, 2) and self.family.least_squares:
+                self._check_single_rows(grouping)
+            noise = self._noise if self.family.link_name == "identity" else 1.0
+            first, unit = self.terms[-1].span.stop, self.mean.scale.unit
+            self.terms.append(Grouped(first, grouping, self.response.weights, noise, unit))
+        return [term for term in self.terms if isinstance(term, Grouped)]
+
+    def _check_single_rows(self, grouping: Grouping) -> None:
+        """Only a known part of each row's noise, as in a meta-analysis, tells it from an effect."""
+        if not any(side.offsets for side in self.recipe.formula.others.values()):
+            raise DataError(
+                f"{grouping.unit!r} has a group for each row, so its effects cannot be told from "
+                "the noise. Leave the term out."
+            )
+
+    @property
+    def plain(self) -> dict[int, Auxiliary]:
+        """The auxiliary parameters without a formula, by their places in θ."""
+        return {term.first: term.auxiliary for term in self.terms if isinstance(term, Plain)}
+
+    # θ and γ
+
+    @cached_property
+    def layout(self) -> Layout:
+        latent = [block for term in self.latent for block in term.latent]
+        blocks = (*(block for term in self.terms for block in term.blocks), *latent)
+        endless = np.full(sum(block.size for block in latent), np.inf) * [[-1], [1]]
+        own = np.array([(p.lower, p.upper) for p in self.parameters]).reshape(-1, 2).T
+        lower, upper = np.hstack([self.bounds, endless])
+        return Layout(blocks, lower, upper, possible=np.hstack([own, endless]))
+
+    def latent_span(self, term: LatentTerm) -> slice:
+        spans = self.layout.spans
+        return slice(spans[term.latent[0].name].start, spans[term.latent[-1].name].stop)
+
+    def reported(self, working: Array) -> Array:
+        """The parameters as the summary has them, from those that searches and samplers use."""
+        theta = working.copy() if self.grouped else working
+        for term in self.grouped:
+            theta[:, term.span] = term.reported(working[:, term.span])
+        return theta
+
+    def working(self, theta: Array) -> Array:
+        working = theta[:, : len(self.parameters)].copy()
+        for term in self.grouped:
+            working[:, term.span] = term.working(theta[:, term.span])
+        return working
+
+    @cached_property
+    def conditioned(self) -> tuple[list[Predictor], Array]:
+        """The fitted rows' predictors, without latent terms, as functions of γ = Mθ; and M."""
+        predictors, mappings = [], list[Array]()
+        for term in self.terms:
+            own, mapping = term.conditioned(sum(map(len, mappings)))
+            predictors += own
+            mappings.append(mapping)
+        return predictors, linalg.block_diag(*mappings)
+
+    def arguments(self, working: Any, latent: Any, join: Any = np.concatenate) -> list[Any]:
+        """Each predictor's values in the fitted rows, at one θ, which may be symbolic."""
+        (eta, *others), mapping = self.conditioned
+        assert isinstance(eta, Linear)
+        for term in self.grouped:
+            first = self.latent_span(term).start - len(self.parameters) + len(mapping)
+            eta = replace(eta, lookups=(*eta.lookups, *term.lookups(term.grouping, first)))
+        gamma = join([mapping @ working, latent])[None]
+        return [predictor(gamma)[0] for predictor in (eta, *others)]
+
+    # The fit as least squares
+
+    @property
+    def is_least_squares(self) -> bool:
+        """Whether the likelihood depends on the rows only through a residual sum of squares."""
+        return self.family.least_squares and not (self.grouped or self.family.modelled)
+
+    @cached_property
+    def least_squares(self) -> LeastSquares:
+        """Roughly what one observation says of θ."""
+        triangles, targets, floors = zip(
+            *(term.least_squares() for term in self.terms), strict=True
+        )
+        triangle, target = linalg.block_diag(*triangles), np.concatenate(targets)
+        if self.cutpoints is not None:
+            triangle[0, self.cutpoints.span] = -1 / len(self.cutpoints.parameters)
+        if self.family.has_classes:
+            target = triangle @ [parameter.start for parameter in self.parameters]
+        lower, upper = self.bounds[:, list(self.plain)]
+        known = self.family.least_squares and len(lower) and lower[0] == upper[0]
+        weight = self.mean.scale.unit / lower[0] if known else 1.0
+        return LeastSquares(triangle * weight, target * weight, np.concatenate(floors) * weight)
+
+    @cached_property
+    def _residual(self) -> tuple[int, float]:
+        """The rank of the mean's free columns, and their root mean square residual."""
+        lower, upper = self.bounds[:, : len(self.mean.design.names)]
+        return self.mean.geometry.residual(np.where(lower == upper, lower, np.nan))
+
+    @cached_property
+    def _noise(self) -> float:
+        """A first guess at the working response's residual standard deviation."""
+        geometry = self.mean.geometry
+        _, residual = geometry.residual(np.full(len(geometry.means), np.nan))
+        return self.mean.scale.unit if residual <= geometry.rounding else residual
+
+    @property
+    def residual_df(self) -> float:
+        return self.count - self._residual[0]
+
+    @property
+    def can_be_noiseless(self) -> bool:
+        """Whether an exact fit would drive some parameter to a limit."""
+        noise = any(auxiliary.noiseless is not None for auxiliary in self.family.auxiliaries)
+        return noise and not self.family.censored(self.response.size).any()
+
+    @property
+    def fits_exactly(self) -> bool:
+        return self.can_be_noiseless and self._residual[1] <= self.mean.geometry.rounding

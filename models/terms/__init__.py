@@ -1,0 +1,1 @@
+"""The terms that a regression's predictors are made of."""

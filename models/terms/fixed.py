@@ -1,0 +1,116 @@
+"""All the ordinary columns of one formula, together, since whitening and priors span columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import numpy as np
+from scipy import linalg
+
+from triptych.models.distributions.priors import Prior
+from triptych.models.formula.design import Design, Encoder
+from triptych.models.formula.syntax import RightSide, term_label
+from triptych.models.numerics.arrays import Array
+from triptych.models.protocol.layout import Role
+from triptych.models.terms.freed_columns import freed_columns
+from triptych.models.terms.geometry import Geometry, LeastSquares
+from triptych.models.terms.parameters import Parameter
+from triptych.models.terms.predictor import Linear, Predictor
+from triptych.models.terms.term import Term
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What η is like before any fit, which sets the start and the default priors."""
+
+    location: float
+    """A typical value, without the offset."""
+    unit: float
+    """A large change."""
+    intercept: tuple[float, float]
+    """The mean and standard deviation of its default prior, at the columns' means."""
+    slope: float
+    """The default prior's standard deviation, for a change of one in a standardised column."""
+    discrete: bool = False
+    """Whether a rare level says so little that its prior must be no wider than a common one's."""
+
+
+def encode(side: RightSide, encoder: Encoder, intercept: bool) -> tuple[Design, Array | None]:
+    """The design and the offset. Without `intercept`, cutpoints play its part."""
+    design = encoder.design(side.terms if intercept else ((), *filter(None, side.terms)))
+    if not intercept:
+        design = Design(design.matrix[1:], design.names[1:], design.terms[1:])
+    offsets = [encoder.numbers(offset) for offset in side.offsets]
+    return design, np.sum(offsets, axis=0) if offsets else None
+
+
+@dataclass(eq=False)
+class Fixed(Term):
+    """Xβ + offset, for the mean or, with a `prefix` such as "sigma~", for another parameter."""
+
+    first: int
+    side: RightSide
+    design: Design
+    offset: Array | None
+    geometry: Geometry
+    scale: Scale
+    log_ratio: bool
+    prefix: str = ""
+    intercept: bool = True
+    sets: dict[str, float] = field(default_factory=lambda: {"": 0.0})
+    """For each η that it makes, the end of its coefficients' names and its intercept's start."""
+
+    def __post_init__(self) -> None:
+        self.parameters, prefix = [], self.prefix
+        slope: Role = "auxiliary slope" if prefix else "slope"
+        for suffix, start in self.sets.items():
+            for name, term in zip(self.design.names, self.design.terms, strict=True):
+                keys = [*[name] * bool(suffix), term_label(term), *["coefficients"] * bool(term)]
+                self.parameters.append(
+                    Parameter(
+                        prefix + name + suffix,
+                        slope if term else "intercept",
+                        tuple(prefix + key for key in keys),
+                        0.0 if term else start,
+                        log_ratio=self.log_ratio,
+                    )
+                )
+
+    def _linear(self, matrix: Array, offset: Array | None, first: int) -> list[Predictor]:
+        ends = first + len(matrix) * np.arange(len(self.sets) + 1)
+        return [Linear(matrix, slice(*pair), offset) for pair in pairwise(ends.tolist())]
+
+    def predictors(self, encoder: Encoder) -> list[Predictor]:
+        design, offset = encode(self.side, encoder, self.intercept)
+        return self._linear(design.matrix, offset, self.first)
+
+    def conditioned(self, first: int) -> tuple[list[Predictor], Array]:
+        matrix, mapping = self.geometry.conditioned
+        return self._linear(matrix, self.offset, first), self._repeated(mapping)
+
+    def _repeated(self, matrix: Array) -> Array:
+        return matrix if len(self.sets) == 1 else linalg.block_diag(*[matrix] * len(self.sets))
+
+    def least_squares(self) -> LeastSquares:
+        geometry, unit, count = self.geometry, self.scale.unit, len(self.sets)
+        target = np.tile(np.append(self.scale.location, geometry.target[1:]), count)
+        floors = np.tile(geometry.floors, count)
+        return LeastSquares(self._repeated(geometry.triangle) / unit, target / unit, floors / unit)
+
+    def default_priors(self) -> list[Prior]:
+        """Normal and independent on the freed columns, so on β itself they have a `centre`."""
+        scale, width, found = self.scale, len(self.design.names), []
+        mixing, sds, bases = freed_columns(
+            self.design.terms, self.geometry, not self.intercept, scale.discrete
+        )
+        (middle, wide), slope = scale.intercept, scale.slope
+        if not len(bases) and self.intercept:  # the slopes have to reach the mean too
+            slope = float(np.hypot(wide, middle * wide / scale.unit))
+        for j, parameter in enumerate(self.parameters):
+            column, own = j % width, self.parameters[j - j % width :]
+            centre = {own[i].name: mixing[column, i] for i in np.flatnonzero(mixing[column])}
+            del centre[parameter.name]
+            mu, sigma = (middle + parameter.start, wide) if column in bases else (0.0, slope)
+            found.append(Prior("Normal", mu=mu, sigma=sigma / sds[column], centre=centre))
+        return found

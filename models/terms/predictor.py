@@ -1,0 +1,93 @@
+"""Predictors, which turn θ into the arguments of each row's density. η is built here alone.
+
+Results have a row for each θ and a column for each row of data, or the reverse `by_row`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from triptych.models.numerics.arrays import Array
+
+type Predictor = Constant | Linear
+
+
+@dataclass(frozen=True)
+class Constant:
+    """A parameter that all rows share, such as a plain `sigma`."""
+
+    place: int
+    varies: ClassVar = False
+
+    def __call__(self, theta: Array, rows: Any = None, by_row: bool = False) -> Array:
+        return theta[:, self.place] if by_row else theta[:, self.place, None]
+
+    @property
+    def places(self) -> slice:
+        return slice(self.place, self.place + 1)
+
+    def columns(self, rows: Any, count: int) -> Array:
+        return np.ones((1, count))
+
+    def take(self, rows: Any) -> Constant:
+        return self
+
+
+class Lookup(NamedTuple):
+    """A sparse column of Z: each row adds its value times the element of θ at its place."""
+
+    places: Array
+    values: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """η = Xβ + Zb + offset. `matrix` is X', and β is θ at `places`. θ may be symbolic."""
+
+    matrix: Array
+    places: Any
+    offset: Array | None = None
+    lookups: tuple[Lookup, ...] = ()
+    varies: ClassVar = True
+
+    def __call__(self, theta: Array, rows: Any = slice(None), by_row: bool = False) -> Array:
+        matrix, beta = self.matrix[:, rows], theta[:, self.places]
+        eta: Array = (matrix.T @ beta.T).T if by_row else beta @ matrix  # alike but in memory order
+        if self.offset is not None:
+            eta += self.offset[rows]
+        for places, values in self.lookups:
+            eta += values[rows] * theta[:, places[rows]]
+        return eta.T if by_row else eta
+
+    def columns(self, rows: Any, count: int) -> Array:
+        """dη/dβ for `count` rows."""
+        return self.matrix[:, rows]
+
+    def take(self, rows: Any) -> Linear:
+        offset = None if self.offset is None else self.offset[rows]
+        lookups = tuple(Lookup(places[rows], values[rows]) for places, values in self.lookups)
+        return Linear(self.matrix[:, rows], self.places, offset, lookups)
+
+    def without_zeros(self) -> Linear:
+        used = self.matrix.any(axis=1)
+        return replace(self, matrix=self.matrix[used], places=np.r_[self.places][used])
+
+    def minus(self, other: Linear) -> Linear:
+        """The change from the same predictor of other rows, without what stays as it is."""
+        offset = None if self.offset is None else self.offset - other.offset
+        lookups = [
+            lookup
+            for new, old in zip(self.lookups, other.lookups, strict=True)
+            for lookup in (new, Lookup(old.places, -old.values))
+            if not np.array_equal(new, old)
+        ]
+        change = Linear(self.matrix - other.matrix, self.places, offset, tuple(lookups))
+        return change.without_zeros()
+
+    def plus(self, other: Linear) -> Linear:
+        offset = None if self.offset is None else self.offset + other.offset
+        matrix, places = np.vstack([self.matrix, other.matrix]), np.r_[self.places, other.places]
+        return Linear(matrix, places, offset, self.lookups + other.lookups)

@@ -1,0 +1,24 @@
+"""The cost model: every threshold at which the work of a fit changes how it is done.
+
+Costs are rough nanoseconds for one point of a density, worked out from the problem's size. They are
+never measured, since the same seed must give the same numbers on any machine.
+"""
+
+DECLARED_POINT = 1e5
+"""What a point of a PyMC model is taken to cost."""
+CHEAP_DRAW = 5e4
+"""Below this a fit takes 8,000 draws by default, and above it 4,000."""
+COSTLY_SEARCH = 1e6
+"""Above this `pm.find_MAP` hands over to Newton early, and no long valley is followed."""
+COSTLY_CURVATURE = 1e7
+"""Above this differences are one-sided, and a search that ends on a boundary is not restarted."""
+PROFILE_INTERVALS, PROFILE_CURVES = 5e7, 5e6
+"""The most that one curvature may cost, summed over the parameters profiled."""
+PILOT_RUN, PROPOSAL_BATCH = 1e7, 3e8
+"""What is spent on a pilot run of the independence chain, and on one batch of its proposals."""
+PROPOSAL, KEPT_DRAW, KEPT_PARAMETER = 150, 1500, 400
+"""The overheads of a proposal, and of checking a kept draw and each of its parameters."""
+NUTS_DRAW, NUTS_POINTS = 1e6, 20
+"""A draw by NUTS costs about that overhead, and that many points."""
+EFFECT_VALUES, EFFECT_DRAWS = 40_000_000, 1000
+"""An effect averages over at most that many rows times draws, but over at least these draws."""

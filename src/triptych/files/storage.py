@@ -1,0 +1,355 @@
+"""Fits in files: NetCDF for the arrays, JSON for the rest, and no pickle. See docs/saving.md."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from triptych import seeds
+from triptych.errors import Finding, ModelError, StorageError, TriptychError
+from triptych.files import migrations
+from triptych.files.atomic import as_path, write_atomically
+from triptych.inference.exact import ExactEstimate, ExactPosterior
+from triptych.inference.optimising.point import PointEstimate
+from triptych.inference.result import Result
+from triptych.inference.sampling.idata import as_dataset, from_dataset, sample_stats
+from triptych.inference.sampling.sample import Sample
+from triptych.inference.sampling.settings import Sampling
+from triptych.models.conjugate.normals import NormalInverseGamma, NormalNormal
+from triptych.models.conjugate.rates import GammaExponential, GammaPoisson
+from triptych.models.conjugate.shares import BetaBinomial, DirichletMultinomial
+from triptych.models.custom.model import Custom
+from triptych.models.distributions.priors import Priors
+from triptych.models.protocol.density import ResidualTheory
+from triptych.models.protocol.problem import Model, Problem
+from triptych.models.regression.model import Regression
+from triptych.results.fits import Fit
+from triptych.results.side_by_side import Triptych
+from triptych.runtime import exclusive, numerics
+from triptych.workflows.averaging import Average
+
+FORMAT = 2
+type Build = Callable[[pd.DataFrame], Any]
+type Groups = dict[str, xr.Dataset]
+
+_PAIRS = (
+    BetaBinomial,
+    DirichletMultinomial,
+    GammaPoisson,
+    GammaExponential,
+    NormalNormal,
+    NormalInverseGamma,
+)
+_CHECKS = ("r_hat", "ess_bulk", "ess_tail", "mcse")
+_MODELS: dict[str, Any] = {kind.__name__: kind for kind in (Regression, Custom, *_PAIRS)}
+
+
+def _digest(description: str, groups: Groups) -> str:
+    digest = hashlib.sha256(description.encode())
+    for path in sorted(groups):
+        for name in sorted(map(str, groups[path].data_vars)):
+            digest.update(
+                np.ascontiguousarray(groups[path][name].to_numpy()).data.cast("B")
+                if groups[path][name].size
+                else b""
+            )
+    return digest.hexdigest()
+
+
+# Writing
+
+
+def _table_bytes(table: pd.DataFrame) -> Any:
+    """Arrow keeps every dtype but a mix of numbers and text, which we match as text anyway."""
+    table = table.copy(deep=False)
+    for name, values in table.items():
+        if isinstance(values.dtype, pd.CategoricalDtype):
+            levels = (
+                values.cat.remove_unused_categories().cat.categories
+                if len(values.cat.categories) > 2
+                else values.cat.categories
+            )
+            mixed = len({isinstance(level, str) for level in levels}) > 1
+            table[name] = values.cat.set_categories(levels).cat.rename_categories(
+                [str(v) if mixed else v for v in levels]
+            )
+    table.attrs, buffer = {}, io.BytesIO()
+    try:
+        table.to_feather(buffer)
+    except (ValueError, TypeError, NotImplementedError) as error:
+        raise StorageError(
+            f"A column of the data cannot be stored; give it one plain type. {error}"
+        ) from error
+    return np.frombuffer(buffer.getbuffer(), np.uint8)
+
+
+def _listed(findings: Iterable[Finding]) -> list[dict[str, str]]:
+    return [{"code": finding.code, "message": finding.message} for finding in findings]
+
+
+def _settings(sampling: Sampling) -> dict[str, Any]:
+    return {"draws": sampling.draws, "chains": sampling.chains, "sampler": sampling.sampler}
+
+
+def _stored(result: Result, home: str, groups: Groups) -> dict[str, Any]:
+    """A result's scalars. Its arrays go into `groups`, by the parameters' names."""
+    layout, path = result.problem.layout, f"{home}/{result.method}"
+    if isinstance(result, PointEstimate):
+        groups[path] = xr.Dataset(
+            {
+                "estimate": ("parameter", result.reported),
+                "finite_estimate": ("parameter", result.theta),
+                "has_sd": ("parameter", result.known),
+                "covariance_root": (("parameter", "column"), result.root),
+                "null_space": (("parameter", "direction"), result.null_space.T),
+            }
+        )
+        theory = result.residual_theory
+        return {
+            "log_likelihood": result.log_likelihood,
+            "free_parameters": result.free_parameters,
+            "residual_df": theory and theory.df,
+            "noise": theory and layout.names[theory.sigma],
+        }
+    if isinstance(result, Sample):
+        columns = dict(zip(_CHECKS, result.checks, strict=True)) | {"by_median": result.medians}
+        groups[path] = xr.Dataset({name: ("parameter", x) for name, x in columns.items()})
+        groups[f"{home}/posterior"] = as_dataset(layout, result.chains)
+        groups[f"{home}/sample_stats"] = sample_stats(result)
+        return {"sampler": result.sampler}
+    if isinstance(result, ExactPosterior) and 0 < layout.size <= 100:
+        groups[f"{home}/posterior"] = as_dataset(layout, result.draws())
+    return {}
+
+
+def _describe(fits: Mapping[str, Fit], home: str, groups: Groups) -> dict[str, Any]:
+    """Fits of one problem. Their arrays go into `groups`, under `home`."""
+    problem = next(iter(fits.values()))._problem
+    groups[f"{home}/data"] = xr.Dataset({"arrow": ("byte", _table_bytes(problem.shareable()))})
+    return {
+        "model": type(problem.model).__name__,
+        "arguments": problem.model.arguments(),
+        "state": problem.state(),
+        "parameters": problem.layout.names.tolist() if problem.data is not None else None,
+        "findings": _listed(problem.findings),
+        "dropped": problem.dropped,
+        "results": {
+            method: {
+                "values": _stored(fit._result, home, groups),
+                "findings": _listed(fit._result.findings),
+                "sampling": _settings(fit._sampling),
+                "seed": fit.seed,
+            }
+            for method, fit in fits.items()
+        },
+    }
+
+
+@numerics()
+def save(saved: Fit | Triptych | Average, path: str | os.PathLike[str]) -> None:
+    groups: Groups = {}
+    description: dict[str, Any] = {"kind": type(saved).__name__}
+    if isinstance(saved, Fit):
+        description |= _describe({saved.method: saved}, "", groups)
+    elif isinstance(saved, Triptych):
+        description |= _describe({method: saved[method] for method in saved.methods}, "", groups)
+        description |= {
+            "missing": saved.missing,
+            "sampling": _settings(saved._sampling),
+            "seed": saved.seed,
+        }
+    else:
+        members = [
+            [name, _describe({"bayes": fit}, f"/model_{i}", groups)]
+            for i, (name, fit) in enumerate(saved.fits.items())
+        ]
+        description |= {
+            "members": members,
+            "weights": saved._weights,
+            "method": saved.method,
+            "findings": _listed(saved.diagnostics),
+        }
+    text = json.dumps(description, default=lambda value: value.item())
+    attributes = {
+        "triptych_format": FORMAT,
+        "triptych_version": version("triptych"),
+        "triptych": text,
+        "sha256": _digest(text, groups),
+    }
+    with exclusive():
+        content = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attributes), **groups}).to_netcdf(
+            engine="h5netcdf"
+        )
+    write_atomically(path, content)
+
+
+# Reading
+
+
+def _findings(stored: list[dict[str, str]]) -> tuple[Finding, ...]:
+    return tuple(Finding(finding["code"], finding["message"]) for finding in stored)
+
+
+def _model(stored: Mapping[str, Any], build: Build | None) -> Model:
+    kind, arguments = _MODELS[stored["model"]], dict(stored["arguments"])
+    if kind is Regression:
+        arguments["priors"] = Priors.from_json(arguments["priors"])
+    elif kind is DirichletMultinomial and isinstance(arguments["alpha"], list):
+        arguments["alpha"] = dict(arguments["alpha"])
+    elif kind is Custom:
+        if build is None:
+            raise StorageError(
+                "This file holds a Custom model, and code is never saved. "
+                "Use tp.load(path, build=...)."
+            )
+        arguments["build"] = build
+    model: Model = kind(**arguments)
+    return model
+
+
+def _result(
+    problem: Problem, method: Any, stored: Mapping[str, Any], home: str, groups: Groups, order: Any
+) -> Result:
+    """`order` has the place in the file of each of θ's elements."""
+    if f"{home}/{method}" not in groups:
+        if method != "bayes":
+            return ExactEstimate(problem, method)
+        return ExactPosterior(problem, seeds.stream(stored["seed"], problem.digest, "posterior"))
+    arrays = {name: x.to_numpy()[order] for name, x in groups[f"{home}/{method}"].items()}
+    values, findings = stored["values"], _findings(stored["findings"])
+    if method == "bayes":
+        return Sample(
+            problem,
+            from_dataset(problem.layout, groups[f"{home}/posterior"]),
+            values["sampler"],
+            {str(name): x.to_numpy() for name, x in groups[f"{home}/sample_stats"].items()},
+            np.array([arrays[name] for name in _CHECKS]),
+            arrays["by_median"],
+            findings,
+        )
+    names, noise = problem.layout.names.tolist(), values["noise"]
+    return PointEstimate(
+        problem,
+        method,
+        arrays["finite_estimate"],
+        arrays["estimate"],
+        arrays["has_sd"],
+        arrays["covariance_root"],
+        arrays["null_space"].T,
+        values["log_likelihood"],
+        values["free_parameters"],
+        noise and ResidualTheory(values["residual_df"], names.index(noise)),
+        findings,
+    )
+
+
+def _fits(
+    stored: dict[str, Any], home: str, groups: Groups, build: Build | None, format: int
+) -> dict[Any, Fit]:
+    table = pd.read_feather(io.BytesIO(groups[f"{home}/data"]["arrow"].to_numpy().tobytes()))
+    if format == 1:
+        migrations.from_format_1(stored, table, home, groups)
+    try:
+        problem, names = _model(stored, build).restore(table, stored["state"]), stored["parameters"]
+        order: Any = slice(None)
+        if names and names != problem.layout.names.tolist():
+            order = pd.Index(names).get_indexer(problem.layout.names)
+            if len(order) != len(names) or np.min(order) < 0:
+                raise ModelError(f"Its parameters were {names[:20]}.")
+    except ModelError as error:
+        if stored["model"] != "Custom":
+            raise
+        raise StorageError(f"`build` no longer makes the model that was saved. {error}") from error
+    problem.findings, problem.dropped = _findings(stored["findings"]), tuple(stored["dropped"])
+    results = {
+        method: _result(problem, method, own, home, groups, order)
+        for method, own in stored["results"].items()
+    }
+    return {
+        method: Fit(results[method], Sampling(**own["sampling"]), own["seed"])
+        for method, own in stored["results"].items()
+    }
+
+
+def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Groups]:
+    name = repr(str(as_path(path)))
+    try:
+        with (
+            Path(path).open("rb") as file,
+            exclusive(),
+            xr.open_datatree(file, engine="h5netcdf", decode_times=False) as tree,
+        ):
+            attributes = dict(tree.attrs)
+            ours = attributes.get("triptych_format") in range(1, FORMAT + 1)
+            groups = {
+                node.path: node.to_dataset(inherit=False).load()
+                for node in tree.descendants
+                if ours
+            }
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise StorageError(f"{name} could not be read: {error.strerror}.") from error
+    except Exception as error:  # HDF5 reports damage in many ways
+        raise StorageError(f"{name} is not a saved fit, or it is cut short or damaged.") from error
+    if "triptych_format" not in attributes:
+        raise StorageError(f"{name} is a NetCDF file, but not a fit saved by triptych.")
+    if not ours:
+        raise StorageError(
+            f"{name} is in format {attributes['triptych_format']}, from a newer triptych, and this "
+            f"release reads formats up to {FORMAT}. Upgrade triptych."
+        )
+    if attributes.get("sha256") != _digest(str(attributes.get("triptych")), groups):
+        raise StorageError(f"{name} is damaged or has been edited: its checksum does not match.")
+    return json.loads(attributes["triptych"]) | {"format": attributes["triptych_format"]}, groups
+
+
+@numerics()
+def load(
+    path: str | os.PathLike[str], build: Build | Mapping[str, Build] | None = None
+) -> Fit | Triptych | Average:
+    """Open what `save` wrote. No code is run from the file.
+
+    Parameters
+    ----------
+    build
+        The function of a `Custom` model; for an average, a dict of them by the fits' names.
+
+    Examples
+    --------
+    >>> tp.fit_bayes(tp.BetaBinomial(2, 2), [1, 1, 0]).save(tmp_path / "coin.nc")
+    >>> tp.load(tmp_path / "coin.nc").update([1]).posterior
+    beta(5, 3)
+    """
+    stored, groups = _read(path)
+    if stored["format"] == 1:
+        migrations.name_fields(stored)
+
+    def build_of(name: str | None) -> Build | None:
+        return build.get(str(name)) if isinstance(build, Mapping) else build
+
+    try:
+        if stored["kind"] == "Average":
+            fits = {
+                name: _fits(own, f"/model_{i}", groups, build_of(name), stored["format"])["bayes"]
+                for i, (name, own) in enumerate(stored["members"])
+            }
+            return Average(
+                fits, tuple(stored["weights"]), stored["method"], _findings(stored["findings"])
+            )
+        fits = _fits(stored, "", groups, build_of(None), stored["format"])
+        if stored["kind"] == "Triptych":
+            return Triptych(fits, stored["missing"], Sampling(**stored["sampling"]), stored["seed"])
+        return next(iter(fits.values()))
+    except StorageError:
+        raise
+    except (TriptychError, LookupError, TypeError, ValueError) as error:
+        raise StorageError(f"{os.fspath(path)!r} does not describe a sound fit: {error}") from error

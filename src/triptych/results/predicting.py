@@ -1,0 +1,83 @@
+"""What can be asked of anything that predicts: a fit, or an average of fits."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import pandas as pd
+
+from triptych import limits, seeds
+from triptych.errors import Finding, warn
+from triptych.inference.predicting import prediction
+from triptych.inference.predicting.forecast import Forecast
+from triptych.runtime import numerics
+
+
+class Forecaster(ABC):
+    @property
+    @abstractmethod
+    def _digest(self) -> int: ...
+
+    @abstractmethod
+    def _forecast(self, new: Any) -> Forecast: ...
+
+    @abstractmethod
+    def _log_predictive(self, new: Any) -> tuple[pd.Series, tuple[Finding, ...]]: ...
+
+    @numerics()
+    def predict(self, new: Any = None, level: float = 0.95) -> pd.DataFrame:
+        """The mean and the likely range of the outcome, for each new row.
+
+        Parameters
+        ----------
+        new
+            A table with the predictors; by default the fitted rows. A row with a missing value or
+            an unseen level gets NaN.
+        level
+            The probability inside each interval.
+
+        Returns
+        -------
+        pandas.DataFrame
+            On `new`'s index: `mean` with its interval `mean_lower`, `mean_upper`, and the interval
+            `lower`, `upper` of a new outcome. For classes, a column of probabilities for each.
+
+        Examples
+        --------
+        >>> fit = tp.fit_bayes(tp.BetaBinomial(2, 2), [1] * 6 + [0] * 4)
+        >>> fit.predict().round(3)
+            mean  mean_lower  mean_upper  lower  upper
+        0  0.571       0.316       0.808    0.0    1.0
+        """
+        level, forecast = limits.probability(level), self._forecast(new)
+        table = prediction.predict(forecast, level)
+        warn(forecast.findings)
+        return table
+
+    @numerics()
+    def simulate(self, new: Any = None, draws: int = 1000, seed: seeds.Seed = None) -> pd.DataFrame:
+        """Draws from the predictive distribution: a row for each of `new`, a column for each draw.
+
+        The rows of one column share their parameters, so sums over rows have the right spread.
+
+        Examples
+        --------
+        >>> tp.fit_ml(tp.GammaPoisson(1, 1), [3, 1, 4]).simulate(draws=500, seed=1).shape
+        (1, 500)
+        """
+        draws, forecast = limits.whole(draws, "draws", 1, limits.DRAWS), self._forecast(new)
+        warn(forecast.findings)
+        return prediction.simulate(forecast, draws, seeds.stream(seed, self._digest, "simulate"))
+
+    @numerics()
+    def log_predictive(self, new: Any = None) -> pd.Series:
+        """The log predictive density of each row's outcome.
+
+        Examples
+        --------
+        >>> fit = tp.fit_bayes(tp.BetaBinomial(1, 1), [1, 1, 1])
+        >>> np.exp(fit.log_predictive([1, 0])).round(3).tolist()
+        [0.8, 0.2]
+        """
+        values, findings = self._log_predictive(new)
+        warn(findings)
+        return values.rename("log_predictive")
