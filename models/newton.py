@@ -119,13 +119,7 @@ def maximise(
         if decrement < (tolerance or (1e-11 * np.clip(abs(value), 1, 3e6)) ** 2) or (
             slow and decrement < 1e-10
         ):
-            last = _moved(density, point, step)
-            rises = (
-                not slow
-                or (np.abs(step) < 5 * density.units).all()
-                and density.value(last[None])[0] >= value
-            )
-            return Optimum(last if rises else point, value, hessian, decrement)
+            return Optimum(_moved(density, point, step * (not slow)), value, hessian, decrement)
         previous = decrement
         if decrement < 1 and not slow:  # the full step is all but sure to maximise
             ahead = density.curvature(trial := _moved(density, point, step))

@@ -67,7 +67,7 @@ class Prior:
         object.__setattr__(self, "name", name)
         object.__setattr__(self, "_arguments", tuple(sorted(values.items())))
         object.__setattr__(self, "_centre", tuple(weights.items()))
-        if name != HORSESHOE:
+        if not self.hierarchical:
             self.law.check(self.values, str(self))
             return
         for key, value in self._arguments:
@@ -100,6 +100,11 @@ class Prior:
     @property
     def proper(self) -> bool:
         return self.name not in ("Flat", "HalfFlat")
+
+    @property
+    def hierarchical(self) -> bool:
+        """Whether it stands for a latent term, and so has no `law` of its own."""
+        return self.name == HORSESHOE
 
     def distribution(self, **options: Any) -> Any:
         """As an unnamed PyMC variable, without the centre."""

@@ -48,7 +48,7 @@ class Declaration:
             self._errors = np.zeros(len(self._theta))
             self._errors[frame.places] = frame.units / np.sqrt(structure.count)
         with exclusive(), pm.Model(model=None) as self.model:
-            scales = self._latent(structure.horseshoes)
+            scales = self._latent(structure.shrinkage)
             if frame is None:
                 self._in_order(cutpoints)
             else:

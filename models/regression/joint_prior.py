@@ -11,16 +11,17 @@ from scipy import special
 
 from triptych.errors import ModelError
 from triptych.models.distributions.prior_laws import LKJ, PriorLaw
-from triptych.models.distributions.priors import HORSESHOE, Prior
+from triptych.models.distributions.priors import Prior
 from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.density import Kinks
 from triptych.models.terms.parameters import Parameter
 
-_NOTHING = (HORSESHOE, "Flat", "HalfFlat")  # a horseshoe's density lives in its PyMC declaration
-
 
 class JointPrior:
-    """Independent priors on x = mixing @ θ, which is θ itself where no prior has a centre."""
+    """Independent priors on x = mixing @ θ, which is θ itself where no prior has a centre.
+
+    A hierarchical prior is left to its latent term.
+    """
 
     def __init__(
         self, parameters: Sequence[Parameter], priors: Sequence[Prior | float | None]
@@ -39,7 +40,7 @@ class JointPrior:
         self.mixing = np.eye(len(priors))
         members: dict[PriorLaw, dict[int, tuple[float, ...]]] = {}
         for j, prior in enumerate(priors):
-            if isinstance(prior, Prior) and prior.name not in _NOTHING:
+            if isinstance(prior, Prior) and prior.proper and not prior.hierarchical:
                 members.setdefault(prior.law, {})[j] = prior.values
                 for name, weight in prior.centre.items() if parameters[j].linear else ():
                     self.mixing[j, place[name]] = weight
@@ -145,7 +146,8 @@ class JointPrior:
         names = np.array([p.name if isinstance(p, Prior) else "Normal" for p in self.priors])
         involved = self._unmixing != 0
         exact = (involved.sum(axis=1) == 1) | ~(involved @ (names != "Normal"))
-        exact &= ~np.isin(names, (HORSESHOE, LKJ)) & ~self._recentred
+        exact &= ~np.array([getattr(p, "hierarchical", False) for p in self.priors])
+        exact &= (names != LKJ) & ~self._recentred
         exact[self._cutpoints] = False
         reach = np.sqrt(self._unmixing**2 @ np.nan_to_num(ends[1] - ends[0]) ** 2) / 2
         summed = self._unmixing @ np.nan_to_num(ends.mean(axis=0)) + np.array([-reach, reach])

@@ -36,9 +36,9 @@ class RegressionPrior(PriorDistribution):
         for term in (term for term in structure.terms if None in priors[term.span]):
             pairs = zip(priors[term.span], term.default_priors(), strict=True)
             priors[term.span] = [default if own is None else own for own, default in pairs]
-        for horseshoe in structure.horseshoes:
-            for place in horseshoe.places:
-                priors[place] = horseshoe.prior
+        for shrinkage in structure.shrinkage:
+            for place in shrinkage.places:
+                priors[place] = shrinkage.prior
         self.joint = JointPrior(parameters, priors)
         self.guess: Array | None = None
         """The ML estimate, roughly, where checking the defaults found one."""
@@ -100,7 +100,7 @@ class RegressionPrior(PriorDistribution):
     def interval(self, level: float) -> Array:
         ends, exact = self.joint.intervals(level)
         if not exact.all():
-            draws = self._draw(4000, np.random.default_rng(0), self._structure.horseshoes)
+            draws = self._draw(4000, np.random.default_rng(0), self._structure.shrinkage)
             ends = np.where(exact, ends, equal_tailed(draws[:, : len(exact)], level))
         return np.hstack([ends, np.full((2, self._structure.layout.size - len(exact)), np.nan)])
 

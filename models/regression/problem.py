@@ -29,7 +29,7 @@ from triptych.models.regression.joint_prior import JointPrior
 from triptych.models.regression.likelihood import Likelihood, RowLikelihood
 from triptych.models.regression.prior import RegressionPrior
 from triptych.models.regression.rows import RegressionRows
-from triptych.models.regression.sampling import chain_plan, horseshoe_plan
+from triptych.models.regression.sampling import chain_plan, shrinkage_plan
 from triptych.models.regression.structure import Structure
 from triptych.models.terms.horseshoe import NO_MODE
 
@@ -70,23 +70,23 @@ class RegressionProblem(Problem):
         likelihood, latent = self._likelihood, None
         if isinstance(likelihood, MarginalLikelihood):
             latent = partial(GroupEffects, likelihood)
-        guess = None if method == "ml" else self.prior.guess
+        guess = self.prior.guess if method == "bayes" else None
         return RegressionDensity(self.structure, likelihood, method, prior, guess, latent)
 
     def density(self, method: Method) -> RegressionDensity:
-        if method == "map" and self.structure.horseshoes:
+        if method == "map" and self.structure.shrinkage:
             raise NoEstimateError(NO_MODE)
         return self._density(method, None if method == "ml" else self.prior.joint)
 
     def sampling_plan(self) -> SamplingPlan:
-        if self.structure.horseshoes:
-            return horseshoe_plan(self.structure, self.prior)
+        if self.structure.shrinkage:
+            return shrinkage_plan(self.structure, self.prior)
         return chain_plan(self._density("bayes", self.prior.for_sampling))
 
     @property
     def penalty_path(self) -> PenaltyPath:
         def path(scales: Array) -> list[Density]:
-            if self.structure.horseshoes:
+            if self.structure.shrinkage:
                 raise NoEstimateError(NO_MODE)
             priors = self.prior.with_slope_scales(scales)
             return self._density("map", priors[len(priors) // 2]).under(priors)

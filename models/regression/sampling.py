@@ -56,10 +56,10 @@ def chain_plan(density: RegressionDensity) -> Independence:
     )
 
 
-def horseshoe_plan(structure: Structure, prior: RegressionPrior) -> Nuts:
+def shrinkage_plan(structure: Structure, prior: RegressionPrior) -> Nuts:
     """Compiled, since it takes many steps, and long, since slopes cross slowly to the slab."""
     own_axis = np.zeros(len(structure.parameters), dtype=bool)
-    own_axis[np.concatenate([term.places for term in structure.horseshoes])] = True
+    own_axis[np.concatenate([term.places for term in structure.shrinkage])] = True
     frame = Coordinates(
         structure.parameters,
         structure.bounds,

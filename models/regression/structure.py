@@ -28,7 +28,7 @@ from triptych.models.terms.horseshoe import Horseshoe
 from triptych.models.terms.parameters import match_priors
 from triptych.models.terms.plain import Cutpoints, Plain
 from triptych.models.terms.predictor import Linear, Predictor
-from triptych.models.terms.term import LatentTerm, Term
+from triptych.models.terms.term import LatentTerm, Shrinkage, Term
 
 _WIDTH = 2.5  # of a default prior, in large changes of η
 
@@ -72,13 +72,13 @@ class Structure:
         self.given = [inherited.get(parameter.key, prior) for parameter, prior in pairs]
         for term in self.grouped:
             term.centre_on(self.given[term.span])
-        self.horseshoes = [
+        self.shrinkage: list[Shrinkage] = [
             Horseshoe(term, self.given[term.span], self.count)
             for term in self.terms
             if isinstance(term, Fixed)
             and any(getattr(prior, "name", None) == HORSESHOE for prior in self.given[term.span])
         ]
-        self.latent: list[LatentTerm] = [*self.grouped, *self.horseshoes]
+        self.latent: list[LatentTerm] = [*self.grouped, *self.shrinkage]
 
     # The terms
 

@@ -2,7 +2,7 @@
 
 βⱼ = uⱼ · c τλⱼ / √(c² + τ²λⱼ²), with uⱼ standard normal, λⱼ half-Cauchy, τ half-Cauchy of scale
 `tau`, and c² inverse-gamma, so that the largest slopes follow a Student-t slab. The columns stay in
-their `Fixed` term, where ML finds them. The scales are sampled, and never integrated out.
+their `Fixed` term, where ML finds them.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from triptych.models.distributions.priors import HORSESHOE, Prior
 from triptych.models.numerics.arrays import Array, Random, Tensor
 from triptych.models.protocol.layout import Block, variable_name
 from triptych.models.terms.fixed import Fixed
-from triptych.models.terms.term import LatentTerm
+from triptych.models.terms.term import Shrinkage
 
 NO_MODE = (
     "A horseshoe prior has no MAP: its density is infinite at zero, so the mode would put every "
@@ -30,7 +30,7 @@ def _prior_sd(tau: Any, slab_variance: Any, local: Any) -> Any:
     return ((tau * local) ** -2 + 1 / slab_variance) ** -0.5
 
 
-class Horseshoe(LatentTerm):
+class Horseshoe(Shrinkage):
     """Of the slopes of `fixed` whose priors name it. Its latent variables are τ, c² and λ."""
 
     def __init__(self, fixed: Fixed, priors: Sequence[Prior | float | None], count: float) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from triptych.errors import ModelError, choices
 from triptych.models.distributions.prior_laws import LKJ
-from triptych.models.distributions.priors import HORSESHOE, Prior
+from triptych.models.distributions.priors import Prior
 from triptych.models.protocol.layout import Role
 
 _COEFFICIENTS = ("intercept", "slope", "auxiliary slope")
@@ -36,7 +36,7 @@ class Parameter:
 
     def support(self, prior: Prior | float | None) -> tuple[float, float]:
         """Its own range, narrowed by its prior's."""
-        if prior is None or (isinstance(prior, Prior) and prior.name == HORSESHOE):
+        if prior is None or (isinstance(prior, Prior) and prior.hierarchical):
             return self.lower, self.upper
         lower, upper = (
             prior.law.bounds(prior.values) if isinstance(prior, Prior) else (prior, prior)
@@ -94,7 +94,7 @@ def _check(parameter: Parameter, prior: Prior, coefficients: Iterable[str]) -> N
             f"{name!r} cannot have the prior {prior}: correlations of group effects, and only "
             'they, take tp.Prior("LKJCorr", eta=...).'
         )
-    if prior.name == HORSESHOE:
+    if prior.hierarchical:
         if role not in ("slope", "auxiliary slope"):
             raise ModelError(f"A horseshoe is a prior for slopes, not for {name!r}.")
         return

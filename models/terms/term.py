@@ -84,3 +84,10 @@ class LatentTerm(Term):
 
     def working(self, reported: Array) -> Array:
         return reported
+
+
+class Shrinkage(LatentTerm):
+    """A hierarchical `prior` of the slopes at `places`, whose φ is sampled and never integrated."""
+
+    places: Array
+    prior: Prior
