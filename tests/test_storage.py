@@ -13,7 +13,7 @@ import pymc as pm
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
-from saved_cases import CASES, DATA, build
+from saved_cases import CASES, DATA, FEW, build
 from scipy import optimize
 
 import triptych as tp
@@ -48,7 +48,7 @@ def test_files_from_every_release_open_whole(path):
     )
     if path.stem != "average":
         expected = np.loadtxt(path.with_suffix(".summary.txt"))
-        if path.stem == "separated":
+        if path.match("format_1/separated.nc"):
             # Profiles are not in the file. This end was a search that failed: see the next test.
             expected[2, 3] = np.inf
         assert_allclose(loaded.summary(), expected, rtol=1e-5)
@@ -134,6 +134,18 @@ def test_a_failed_save_leaves_the_old_file_whole(saved, monkeypatch, raised, see
         CASES["classes"]().save(path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_arrays_are_matched_to_parameters_by_name(tmp_path, monkeypatch):
+    saved = tp.fit(tp.Regression("y ~ x + k"), DATA, **FEW)
+    with monkeypatch.context() as patch:  # as if a later release held θ in another order
+        swapped = saved.model.arguments() | {"formula": "y ~ k + x"}
+        patch.setattr(tp.Regression, "arguments", lambda _: swapped)
+        saved.save(tmp_path / "fit")
+    loaded = tp.load(tmp_path / "fit")
+    assert list(loaded.summary().index) == ["Intercept", "k", "x", "sigma"]
+    pd.testing.assert_frame_equal(loaded.summary(), saved.summary(), check_like=True)
+    pd.testing.assert_frame_equal(loaded.predict(DATA), saved.predict(DATA))
 
 
 def test_a_custom_model_needs_the_same_build(tmp_path):
