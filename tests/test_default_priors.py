@@ -117,7 +117,6 @@ def test_map_covers_a_truth_far_outside_the_usual_default(design):
 @pytest.mark.parametrize("design", DESIGNS, ids=lambda design: design.__name__)
 def test_bayes_covers_it_at_its_level(design):
     count = covered(design, lambda *given: tp.fit_bayes(*given, seed=1, draws=250, chains=2), 60)
-    print(design.__name__, count)
     assert count >= stats.binom.ppf(1e-3, 60, 0.95)
 
 
@@ -131,6 +130,15 @@ def test_credit_cards():
     assert estimates(tp.fit_map(again, dataset("AER/CreditCard"))).to_numpy() == pytest.approx(
         estimates(fits.map).to_numpy()
     )
+
+
+def test_a_finite_estimate_near_separation_is_followed():
+    x = np.arange(3000.0)
+    data = pd.DataFrame({"x": x, "y": (x >= 1500) ^ np.isin(x, [1499, 1500])})
+    model = tp.Regression("y ~ x", "bernoulli")
+    ml = tp.fit_ml(model, data).summary().loc["x"]
+    assert ml["estimate"] < 1.96 * ml["sd"]  # so Wald's test cannot see how strong the data are
+    assert estimates(tp.fit_map(model, data))["x"] == pytest.approx(ml["estimate"], rel=0.2)
 
 
 @pytest.mark.parametrize("rows", [6, 2000])

@@ -44,6 +44,26 @@ def test_a_last_time_that_is_the_only_event_is_a_boundary(family, name, limit):
     )
 
 
+def test_a_sign_that_separation_leaves_open_is_not_reported():
+    """The rows stay separated with a's slope of either sign, but not with x's."""
+    x = np.array([-3, -2, -1, -0.1, 0.1, 1, 2, 3])
+    data = {"y": x > 0, "x": x, "a": [0, 1, 0, -0.5, 0.5, 0, -1, 0]}
+    found = tp.fit_ml(tp.Regression("y ~ 0 + x + a", "bernoulli"), data).summary()["estimate"]
+    assert found["x"] == np.inf
+    assert np.isnan(found["a"])
+
+
+def test_numbers_are_not_compared_with_text():
+    with pytest.raises(tp.DataError, match="quotes"):
+        tp.fit_ml(tp.Regression("y ~ I(x == '5')"), line())
+
+
+def test_a_group_key_with_spare_zeros_is_warned_of():
+    fit = tp.fit_ml(tp.Regression("y ~ x + (1 | g)"), line().assign(g=np.arange(60) % 6))
+    with pytest.warns(tp.TriptychWarning, match="similar_levels.*'01', '2.0'"):
+        fit.predict({"x": [0, 0], "g": ["01", "2.0"]})
+
+
 def test_without_data_the_three_do_not_agree():
     assert "no data" in tp.fit(tp.BetaBinomial(2, 2), []).verdict()
 

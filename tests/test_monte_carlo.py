@@ -124,6 +124,18 @@ def test_a_heavy_tailed_parameter_is_summarised_by_its_median(tmp_path):
     assert tp.load(tmp_path / "fit").summary().equals(fit.summary())
 
 
+def test_a_new_groups_mean_does_not_jump_with_the_seed():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": np.arange(6).repeat(12)})
+    data["y"] = rng.poisson(np.exp(rng.normal(2, 0.9, 6))[data["g"]])
+    model = tp.Regression("y ~ 1 + (1 | g)", "poisson")
+    fits = [tp.fit_bayes(model, data, seed=seed, draws=500) for seed in range(3)]
+    means = [fit.predict({"g": [99]})["mean"].item() for fit in fits]
+    draws = fits[0].idata.posterior
+    expected = np.exp(draws["Intercept"] + draws["sd(Intercept | g)"] ** 2 / 2).median()
+    assert means == pytest.approx([float(expected)] * 3, rel=0.1)
+
+
 def test_a_probability_is_always_averaged():
     fit = tp.fit_bayes(tp.Regression("y ~ x", "bernoulli"), {"y": [0, 0, 1, 1], "x": range(4)}, 1)
     draws = fit.idata.posterior

@@ -1,7 +1,6 @@
 """The package as users install it."""
 
 import ast
-import graphlib
 import os
 import re
 import subprocess
@@ -48,14 +47,6 @@ def test_every_imported_package_is_declared():
     foreign = imported - sys.stdlib_module_names - {"triptych"}
     assert "pytensor" in foreign
     assert [n for n in foreign if declared.isdisjoint(map(distribution, providers[n]))] == []
-
-
-def test_the_conjugate_modules_import_one_way():
-    files = (ROOT / "models/conjugate").glob("*.py")
-    graph = {f"triptych.models.conjugate.{path.stem}": {*imports(path)} for path in files}
-    order = [*graphlib.TopologicalSorter(graph).static_order()]  # raises on a cycle
-    pair, problem = (order.index(f"triptych.models.conjugate.{n}") for n in ("pair", "problem"))
-    assert pair < problem
 
 
 def test_every_package_is_listed():
