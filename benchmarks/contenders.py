@@ -40,15 +40,18 @@ def bambi(case, data, seed):
     if "event" in case.options:
         data = data.assign(censoring=np.where(data[case.options["event"]], "none", "right"))
         formula = formula.replace("y", "censored(y, censoring)", 1)
+    formula = bmb.Formula(*formula.replace("; nu ~", "; kappa ~").split("; "))
     model = bmb.Model(formula, data, family=family, link="log" if family == "gamma" else None)
     idata = model.fit(chains=4, cores=2, random_seed=seed, progressbar=False)
     return lambda: _smallest_ess(idata)
 
 
-def _design(case, data):
+def _design(terms, data):
+    """Standardised, and without the intercept."""
     import formulaic
 
-    return formulaic.model_matrix(case.formula.removeprefix("y ~"), data).to_numpy()[:, 1:]
+    x = formulaic.model_matrix(terms, data).to_numpy()[:, 1:]
+    return (x - x.mean(axis=0)) / x.std(axis=0)
 
 
 def _likelihood(case, data, x):
@@ -73,34 +76,44 @@ def _likelihood(case, data, x):
         y = y / y.mean()
     eta += pm.Normal("a", 0, 2.5)
 
-    def shape():
-        return pm.LogNormal("shape", 2, 2.5)
+    def other(name, plain):
+        if name not in case.others:
+            return plain()
+        z = _design(case.others[name], data)
+        own = pm.Normal(f"{name}_a", 0, 2.5) + z @ pm.Normal(f"{name}_b", 0, 1, shape=z.shape[1])
+        return pm.math.sigmoid(own) if name == "psi" else np.exp(own)
+
+    def sigma():
+        return other("sigma", lambda: pm.Exponential("sigma", 1))
+
+    def shape(name="alpha", mu=2, sd=2.5):
+        return other(name, lambda: pm.LogNormal(name, mu, sd))
+
+    def psi():
+        return other("psi", lambda: pm.Beta("psi", 1, 1))
 
     laws = {
-        "gaussian": lambda: (pm.Normal, {"mu": eta, "sigma": pm.Exponential("sigma", 1)}),
+        "gaussian": lambda: (pm.Normal, {"mu": eta, "sigma": sigma()}),
         "student_t": lambda: (
             pm.StudentT,
-            {"mu": eta, "sigma": pm.Exponential("sigma", 1), "nu": pm.Gamma("nu", 2, 0.1)},
+            {"mu": eta, "sigma": sigma(), "nu": pm.Gamma("nu", 2, 0.1)},
         ),
         "bernoulli": lambda: (pm.Bernoulli, {"logit_p": eta}),
         "poisson": lambda: (pm.Poisson, {"mu": np.exp(eta)}),
         "negativebinomial": lambda: (pm.NegativeBinomial, {"mu": np.exp(eta), "alpha": shape()}),
         "zero_inflated_poisson": lambda: (
             pm.ZeroInflatedPoisson,
-            {"mu": np.exp(eta), "psi": pm.Beta("psi", 1, 1)},
+            {"mu": np.exp(eta), "psi": psi()},
         ),
         "zero_inflated_negativebinomial": lambda: (
             pm.ZeroInflatedNegativeBinomial,
-            {"mu": np.exp(eta), "alpha": shape(), "psi": pm.Beta("psi", 1, 1)},
+            {"mu": np.exp(eta), "alpha": shape(), "psi": psi()},
         ),
         "gamma": lambda: (pm.Gamma, {"alpha": (alpha := shape()), "beta": alpha / np.exp(eta)}),
-        "beta": lambda: (pm.Beta, {"mu": pm.math.sigmoid(eta), "nu": shape()}),
+        "beta": lambda: (pm.Beta, {"mu": pm.math.sigmoid(eta), "nu": shape("nu")}),
         "exponential": lambda: (pm.Exponential, {"lam": np.exp(-eta)}),
-        "weibull": lambda: (
-            pm.Weibull,
-            {"alpha": pm.LogNormal("alpha", 0.5, 1.5), "beta": np.exp(eta)},
-        ),
-        "lognormal": lambda: (pm.LogNormal, {"mu": eta, "sigma": pm.Exponential("sigma", 1)}),
+        "weibull": lambda: (pm.Weibull, {"alpha": shape("alpha", 0.5, 1.5), "beta": np.exp(eta)}),
+        "lognormal": lambda: (pm.LogNormal, {"mu": eta, "sigma": sigma()}),
     }
     law, arguments = laws[family]()
     if "event" not in case.options:
@@ -114,9 +127,8 @@ def pymc(case, data, seed):
     import nutpie
     import pymc as pm
 
-    x = _design(case, data)
     with pm.Model() as model:
-        _likelihood(case, data, (x - x.mean(axis=0)) / x.std(axis=0))
+        _likelihood(case, data, _design(case.formula.split(";")[0].removeprefix("y ~"), data))
     compiled = nutpie.compile_pymc_model(model)
     idata = nutpie.sample(
         compiled, chains=4, cores=2, seed=seed, adaptation="low_rank", progress_bar=False

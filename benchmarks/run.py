@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from datasets import FAMILIES, GROUPS, REGRESSIONS
+from datasets import DISTRIBUTIONAL, FAMILIES, GROUPS, REGRESSIONS
 
 MILLION = "simulated logistic, 1,000,000 × 20"
 
@@ -188,6 +188,7 @@ def footprints():
 SUITES = {
     "regressions": lambda: sampling(REGRESSIONS, ["bambi", "pymc"]),
     "families": lambda: sampling(FAMILIES, ["bambi", "pymc"]),
+    "distributional": lambda: sampling(DISTRIBUTIONAL, ["bambi", "pymc"]),
     "groups": lambda: sampling(GROUPS, ["bambi"]),
     "likelihood": likelihood,
     "workflows": workflows,
