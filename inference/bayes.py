@@ -6,6 +6,7 @@ from triptych import limits
 from triptych.errors import Finding, ModelError, NoEstimateError
 from triptych.inference.exact import ExactPosterior
 from triptych.inference.result import Result
+from triptych.inference.sampling.funnel import straightened
 from triptych.inference.sampling.independence import by_independence
 from triptych.inference.sampling.nuts import by_compound_steps, by_nuts
 from triptych.inference.sampling.settings import Sampling
@@ -31,6 +32,8 @@ def posterior(problem: Problem, sampling: Sampling, rng: Random) -> Result:
                 sampling.sampler == "auto" and len(modes) == 1
             ):
                 sample = by_independence(problem, target, modes[0], sampling, rng)
+                if sample is None and (rounder := straightened(target, modes[0])):
+                    sample = by_independence(problem, *rounder, sampling, rng)
             sample = sample or by_nuts(problem, fallback(modes), sampling, rng)
         case _ if sampling.sampler == "independence":
             raise ModelError(

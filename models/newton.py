@@ -146,3 +146,28 @@ def covariance_root(hessian: Array, units: Array, widest: float = 1e3) -> Array:
         return np.asarray(scales[:, None] * linalg.lapack.dtrtri(factor)[0])
     values, vectors = np.linalg.eigh(scaled)
     return np.asarray(scales[:, None] * vectors / np.sqrt(np.maximum(np.abs(values), 1e-8)))
+
+
+class Conditional(Density):
+    """A density in its `free` coordinates, with the others held as they are in `point`."""
+
+    def __init__(self, density: Density, free: Array, point: Array) -> None:
+        self._density, self._free, self._point, self.cost = density, free, point, density.cost
+        self.start, self.units, self.curved = point[free], density.units[free], density.curved[free]
+
+    def parameters(self, points: Array) -> Array:
+        """The whole density's points."""
+        whole = np.tile(self._point, (len(points), 1))
+        whole[:, self._free] = points
+        return whole
+
+    def value(self, points: Array) -> Array:
+        return self._density.value(self.parameters(points))
+
+    def gradient(self, points: Array) -> tuple[Array, Array]:
+        values, gradients = self._density.gradient(self.parameters(points))
+        return values, gradients[:, self._free]
+
+    def curvature(self, point: Array) -> tuple[float, Array, Array]:
+        value, gradient, hessian = self._density.curvature(self.parameters(point[None])[0])
+        return value, gradient[self._free], hessian[np.ix_(self._free, self._free)]

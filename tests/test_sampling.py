@@ -189,3 +189,21 @@ def test_a_seed_repeats_a_fit_and_no_global_state_is_touched(sampler):
 def test_bad_options_are_named(options):
     with pytest.raises(tp.ModelError, match=next(iter(options))):
         tp.fit_bayes(tp.Regression("y ~ x"), line(), **options)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_funnel_of_a_single_event(seed):
+    """Given sigma, the mean is integrated on a grid of its own width."""
+    t = np.log([5200, 6100, 9400, 10300, 11000])
+    priors = {"Intercept": normal(9, 2.5), "sigma": tp.Prior("Exponential", lam=1)}
+    model = tp.Regression("t ~ 1", "lognormal", event="e", priors=priors)
+    fit = tp.fit_bayes(model, {"t": np.exp(t), "e": [0, 0, 0, 0, 1]}, seed=seed)
+    sigma, z = np.linspace(1e-3, 15, 7500)[:, None], np.linspace(-8, 8, 161)
+    mu = t[-1] + sigma * z
+    weights = stats.norm.pdf(z) * stats.norm.pdf(mu, 9, 2.5) * stats.expon.pdf(sigma)
+    for censored in t[:-1]:
+        weights *= stats.norm.sf(censored, mu, sigma)
+    assert fit.sampler == "independence"
+    for name, values in (("Intercept", mu), ("sigma", sigma + 0 * z)):
+        mean = np.average(values, weights=weights)
+        assert_posterior(fit, name, mean, np.average((values - mean) ** 2, weights=weights) ** 0.5)

@@ -9,38 +9,19 @@ from scipy import linalg
 
 from triptych.errors import ModelError
 from triptych.models.custom.density import CustomDensity, measured_units
-from triptych.models.newton import maximise
+from triptych.models.newton import Conditional, maximise
 from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.density import Degeneracy, Density, Latent
 
 
-class _Conditional(Density):
-    """The joint density in its `latent` coordinates, with the others as they are in `point`."""
+class _Conditional(Conditional):
+    """With the curvature among the latent coordinates alone, which is all that is needed."""
 
-    def __init__(self, joint: CustomDensity, latent: Array, point: Array) -> None:
-        self._joint, self._latent, self._point, self.cost = joint, latent, point, joint.cost
-        self.start, self.units, self.curved = (
-            point[latent],
-            joint.units[latent],
-            joint.curved[latent],
-        )
-
-    def parameters(self, points: Array) -> Array:
-        """The joint density's points."""
-        whole = np.tile(self._point, (len(points), 1))
-        whole[:, self._latent] = points
-        return whole
-
-    def value(self, points: Array) -> Array:
-        return self._joint.value(self.parameters(points))
-
-    def gradient(self, points: Array) -> tuple[Array, Array]:
-        values, gradients = self._joint.gradient(self.parameters(points))
-        return values, gradients[:, self._latent]
+    _density: CustomDensity
 
     def curvature(self, point: Array) -> tuple[float, Array, Array]:
         ([value], [gradient]), [whole] = self.gradient(point[None]), self.parameters(point[None])
-        hessian = self._joint.curvature_among(whole, self._latent) if np.isfinite(value) else None
+        hessian = self._density.curvature_among(whole, self._free) if np.isfinite(value) else None
         return value, gradient, np.full((self.size,) * 2, np.nan) if hessian is None else hessian
 
 
