@@ -17,7 +17,7 @@ from saved_cases import CASES, DATA, FEW, build
 from scipy import optimize
 
 import triptych as tp
-from triptych.files.storage import FORMAT
+from triptych.files.format import FORMAT
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

@@ -11,7 +11,7 @@ from triptych.errors import (
     TriptychError,
     TriptychWarning,
 )
-from triptych.files.storage import load
+from triptych.files.loading import load
 from triptych.fitting import fit, fit_bayes, fit_map, fit_ml
 from triptych.inference.comparing.evidence import Evidence
 from triptych.models.conjugate.normals import NormalInverseGamma, NormalNormal

@@ -324,7 +324,7 @@ class Fit(Forecaster):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file at exactly `path`, for `tp.load`."""
-        from triptych.files.storage import save
+        from triptych.files.saving import save
 
         save(self, path)
 

@@ -77,7 +77,7 @@ class Average(Forecaster):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file at exactly `path`, for `tp.load`."""
-        from triptych.files.storage import save
+        from triptych.files.saving import save
 
         save(self, path)
 

@@ -1,13 +1,11 @@
-"""Fits in files: NetCDF for the arrays, JSON for the rest, and no pickle. See docs/saving.md."""
+"""Reading a saved fit, in this format or an earlier one."""
 
 from __future__ import annotations
 
-import hashlib
 import io
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
-from importlib.metadata import version
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +16,16 @@ import xarray as xr
 from triptych import seeds
 from triptych.errors import Finding, ModelError, StorageError, TriptychError
 from triptych.files import migrations
-from triptych.files.atomic import as_path, write_atomically
+from triptych.files.atomic import as_path
+from triptych.files.format import FORMAT, MODELS, STORED_CHECKS, Groups, checksum
 from triptych.inference.exact import ExactEstimate, ExactPosterior
 from triptych.inference.optimising.point import PointEstimate
 from triptych.inference.result import Result
-from triptych.inference.sampling.idata import as_dataset, from_dataset, sample_stats
+from triptych.inference.sampling.idata import from_dataset
 from triptych.inference.sampling.sample import Sample
 from triptych.inference.sampling.settings import Sampling
-from triptych.models.conjugate.normals import NormalInverseGamma, NormalNormal
-from triptych.models.conjugate.rates import GammaExponential, GammaPoisson
-from triptych.models.conjugate.shares import BetaBinomial, DirichletMultinomial
+from triptych.models.conjugate.shares import DirichletMultinomial
+from triptych.models.custom.building import Build
 from triptych.models.custom.model import Custom
 from triptych.models.distributions.priors import Priors
 from triptych.models.protocol.density import ResidualTheory
@@ -38,170 +36,13 @@ from triptych.results.side_by_side import Triptych
 from triptych.runtime import exclusive, numerics
 from triptych.workflows.averaging import Average
 
-FORMAT = 2
-type Build = Callable[[pd.DataFrame], Any]
-type Groups = dict[str, xr.Dataset]
-
-_PAIRS = (
-    BetaBinomial,
-    DirichletMultinomial,
-    GammaPoisson,
-    GammaExponential,
-    NormalNormal,
-    NormalInverseGamma,
-)
-_CHECKS = ("r_hat", "ess_bulk", "ess_tail", "mcse")
-_MODELS: dict[str, Any] = {kind.__name__: kind for kind in (Regression, Custom, *_PAIRS)}
-
-
-def _digest(description: str, groups: Groups) -> str:
-    digest = hashlib.sha256(description.encode())
-    for path in sorted(groups):
-        for name in sorted(map(str, groups[path].data_vars)):
-            digest.update(
-                np.ascontiguousarray(groups[path][name].to_numpy()).data.cast("B")
-                if groups[path][name].size
-                else b""
-            )
-    return digest.hexdigest()
-
-
-# Writing
-
-
-def _table_bytes(table: pd.DataFrame) -> Any:
-    """Arrow keeps every dtype but a mix of numbers and text, which we match as text anyway."""
-    table = table.copy(deep=False)
-    for name, values in table.items():
-        if isinstance(values.dtype, pd.CategoricalDtype):
-            levels = (
-                values.cat.remove_unused_categories().cat.categories
-                if len(values.cat.categories) > 2
-                else values.cat.categories
-            )
-            mixed = len({isinstance(level, str) for level in levels}) > 1
-            table[name] = values.cat.set_categories(levels).cat.rename_categories(
-                [str(v) if mixed else v for v in levels]
-            )
-    table.attrs, buffer = {}, io.BytesIO()
-    try:
-        table.to_feather(buffer)
-    except (ValueError, TypeError, NotImplementedError) as error:
-        raise StorageError(
-            f"A column of the data cannot be stored; give it one plain type. {error}"
-        ) from error
-    return np.frombuffer(buffer.getbuffer(), np.uint8)
-
-
-def _listed(findings: Iterable[Finding]) -> list[dict[str, str]]:
-    return [{"code": finding.code, "message": finding.message} for finding in findings]
-
-
-def _settings(sampling: Sampling) -> dict[str, Any]:
-    return {"draws": sampling.draws, "chains": sampling.chains, "sampler": sampling.sampler}
-
-
-def _stored(result: Result, home: str, groups: Groups) -> dict[str, Any]:
-    """A result's scalars. Its arrays go into `groups`, by the parameters' names."""
-    layout, path = result.problem.layout, f"{home}/{result.method}"
-    if isinstance(result, PointEstimate):
-        groups[path] = xr.Dataset(
-            {
-                "estimate": ("parameter", result.reported),
-                "finite_estimate": ("parameter", result.theta),
-                "has_sd": ("parameter", result.known),
-                "covariance_root": (("parameter", "column"), result.root),
-                "null_space": (("parameter", "direction"), result.null_space.T),
-            }
-        )
-        theory = result.residual_theory
-        return {
-            "log_likelihood": result.log_likelihood,
-            "free_parameters": result.free_parameters,
-            "residual_df": theory and theory.df,
-            "noise": theory and layout.names[theory.sigma],
-        }
-    if isinstance(result, Sample):
-        columns = dict(zip(_CHECKS, result.checks, strict=True)) | {"by_median": result.medians}
-        groups[path] = xr.Dataset({name: ("parameter", x) for name, x in columns.items()})
-        groups[f"{home}/posterior"] = as_dataset(layout, result.chains)
-        groups[f"{home}/sample_stats"] = sample_stats(result)
-        return {"sampler": result.sampler}
-    if isinstance(result, ExactPosterior) and 0 < layout.size <= 100:
-        groups[f"{home}/posterior"] = as_dataset(layout, result.draws())
-    return {}
-
-
-def _describe(fits: Mapping[str, Fit], home: str, groups: Groups) -> dict[str, Any]:
-    """Fits of one problem. Their arrays go into `groups`, under `home`."""
-    problem = next(iter(fits.values()))._problem
-    groups[f"{home}/data"] = xr.Dataset({"arrow": ("byte", _table_bytes(problem.shareable()))})
-    return {
-        "model": type(problem.model).__name__,
-        "arguments": problem.model.arguments(),
-        "state": problem.state(),
-        "parameters": problem.layout.names.tolist() if problem.data is not None else None,
-        "findings": _listed(problem.findings),
-        "dropped": problem.dropped,
-        "results": {
-            method: {
-                "values": _stored(fit._result, home, groups),
-                "findings": _listed(fit._result.findings),
-                "sampling": _settings(fit._sampling),
-                "seed": fit.seed,
-            }
-            for method, fit in fits.items()
-        },
-    }
-
-
-@numerics()
-def save(saved: Fit | Triptych | Average, path: str | os.PathLike[str]) -> None:
-    groups: Groups = {}
-    description: dict[str, Any] = {"kind": type(saved).__name__}
-    if isinstance(saved, Fit):
-        description |= _describe({saved.method: saved}, "", groups)
-    elif isinstance(saved, Triptych):
-        description |= _describe({method: saved[method] for method in saved.methods}, "", groups)
-        description |= {
-            "missing": saved.missing,
-            "sampling": _settings(saved._sampling),
-            "seed": saved.seed,
-        }
-    else:
-        members = [
-            [name, _describe({"bayes": fit}, f"/model_{i}", groups)]
-            for i, (name, fit) in enumerate(saved.fits.items())
-        ]
-        description |= {
-            "members": members,
-            "weights": saved._weights,
-            "method": saved.method,
-            "findings": _listed(saved.diagnostics),
-        }
-    text = json.dumps(description, default=lambda value: value.item())
-    attributes = {
-        "triptych_format": FORMAT,
-        "triptych_version": version("triptych"),
-        "triptych": text,
-        "sha256": _digest(text, groups),
-    }
-    with exclusive():
-        content = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attributes), **groups}).to_netcdf(
-            engine="h5netcdf"
-        )
-    write_atomically(path, content)
-
-
-# Reading
-
 
 def _findings(stored: list[dict[str, str]]) -> tuple[Finding, ...]:
     return tuple(Finding(finding["code"], finding["message"]) for finding in stored)
 
 
 def _model(stored: Mapping[str, Any], build: Build | None) -> Model:
-    kind, arguments = _MODELS[stored["model"]], dict(stored["arguments"])
+    kind, arguments = MODELS[stored["model"]], dict(stored["arguments"])
     if kind is Regression:
         arguments["priors"] = Priors.from_json(arguments["priors"])
     elif kind is DirichletMultinomial and isinstance(arguments["alpha"], list):
@@ -233,7 +74,7 @@ def _result(
             from_dataset(problem.layout, groups[f"{home}/posterior"]),
             values["sampler"],
             {str(name): x.to_numpy() for name, x in groups[f"{home}/sample_stats"].items()},
-            np.array([arrays[name] for name in _CHECKS]),
+            np.array([arrays[name] for name in STORED_CHECKS]),
             arrays["by_median"],
             findings,
         )
@@ -307,7 +148,7 @@ def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Groups]:
             f"{name} is in format {attributes['triptych_format']}, from a newer triptych, and this "
             f"release reads formats up to {FORMAT}. Upgrade triptych."
         )
-    if attributes.get("sha256") != _digest(str(attributes.get("triptych")), groups):
+    if attributes.get("sha256") != checksum(str(attributes.get("triptych")), groups):
         raise StorageError(f"{name} is damaged or has been edited: its checksum does not match.")
     return json.loads(attributes["triptych"]) | {"format": attributes["triptych_format"]}, groups
 
