@@ -30,6 +30,7 @@ def table(rows, levels):
     [
         ("y ~ f * h + x", "gaussian"),
         ("y ~ f * x + h", "poisson"),
+        ("y ~ f * bs(x, df=4) + f:h + h:x + offset(log(x))", "poisson"),
         ("y ~ C(f, Sum) + offset(x * (f == 'level 0001'))", "poisson"),
         ("y ~ f + x + (0 + x | g) + (1 | g:f)", "poisson"),
         ("y ~ x; psi ~ f + h", "zero_inflated_poisson"),
@@ -50,9 +51,9 @@ def test_an_additive_effect_has_its_coefficients_interval():
     assert_allclose(fit.effects("f"), fit.summary().filter(like="f[", axis=0), rtol=1e-6)
 
 
-@pytest.mark.parametrize("family", ["gaussian", "poisson"])
-def test_many_levels_take_about_the_memory_of_the_fit(family):
-    data, model = table(6000, 150), tp.Regression("y ~ f + x", family)
+@pytest.mark.parametrize(("terms", "family"), [("f + x", "gaussian"), ("f * x", "poisson")])
+def test_many_levels_take_about_the_memory_of_the_fit(terms, family):
+    data, model = table(6000, 150), tp.Regression(f"y ~ {terms}", family)
     tp.fit_ml(model, data[:900]).effects("f")  # whatever is made once in a process
     tracemalloc.start()
     try:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from triptych.errors import ModelError
 from triptych.models.data import tables
@@ -15,10 +16,10 @@ from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.covariates import Contrast, Covariates, Grid, Scatter
 from triptych.models.regression.rows import RegressionRows
 from triptych.models.regression.structure import Structure
-from triptych.models.terms.predictor import Linear
+from triptych.models.terms.predictor import Linear, Predictor
 from triptych.runtime import slices
 
-_CELLS = 4_000_000  # of the design that is encoded at once, for some of a factor's levels
+_CELLS = 500_000  # of the design that is encoded at once, for some of a factor's levels
 
 
 def _distinct(frame: pd.DataFrame, columns: Iterable[str]) -> tuple[Array, Array]:
@@ -67,7 +68,7 @@ class RegressionCovariates(Covariates):
         """Only the first level is encoded in every row, and rows that are alike only once.
 
         Another level adds a change in η, which depends on the columns that share a term with this
-        one. So it is found on one row for each of their combinations.
+        one. So it is found on one row for each of their combinations, or on fewer still.
         """
         structure, recipe, dtype = self._structure, self._structure.recipe, self.table[column].dtype
         levels = tables.levels_of(tables.as_factor(self.table[column]))
@@ -89,20 +90,52 @@ class RegressionCovariates(Covariates):
 
         low, (codes, examples) = at(frame, [first]), _distinct(frame, sorted(partners))
         low.predictors = [p.without_zeros() if isinstance(p, Linear) else p for p in low.predictors]
-        few, size = frame.iloc[examples], len(examples)
+        few, mixing = self._spanning(column, frame.iloc[examples])
+        size = len(few)
         before = at(few, [first]).predictors
+
+        def moved(base: Predictor, old: Predictor, new: Predictor, rows: slice) -> Predictor:
+            if not (
+                isinstance(base, Linear) and isinstance(old, Linear) and isinstance(new, Linear)
+            ):
+                return base
+            change = new.take(rows).minus(old)
+            if mixing is not None:
+                offset = None if change.offset is None else change.offset @ mixing
+                change = Linear(change.matrix @ mixing, change.places, offset)
+            return base.plus(change.take(codes))
+
         for part in slices(len(others), _CELLS / (size * len(structure.parameters) + 1)):
             after = at(few, others[part]).predictors
-            for i, level in enumerate(others[part]):
+            for level, rows in zip(others[part], slices(len(others) * size, size), strict=False):
                 high = [
-                    base.plus(new.take(slice(i * size, (i + 1) * size)).minus(old).take(codes))
-                    if isinstance(base, Linear)
-                    and isinstance(new, Linear)
-                    and isinstance(old, Linear)
-                    else base
-                    for base, old, new in zip(low.predictors, before, after, strict=True)
+                    moved(*own, rows) for own in zip(low.predictors, before, after, strict=True)
                 ]
                 yield Contrast(f"{level} - {first}", low.under(high), low, weights)
+
+    def _spanning(self, column: str, frame: pd.DataFrame) -> tuple[pd.DataFrame, Array | None]:
+        """A few rows of which every row's change in η is a mixture, and the mixtures by row.
+
+        A plain interaction's change is linear in the columns that the factor multiplies.
+        """
+        terms = [
+            (side, term) for side in self._structure.recipe.formula.sides for term in side.products
+        ]
+        encoder = Encoder(frame, self._structure.coding, False)
+        features = [np.ones((1, len(frame)))]
+        for side, term in terms:
+            rest = tuple(factor for factor in term if column not in factor.columns)
+            alone = all(len(factor.columns) == 1 for factor in term if factor not in rest)
+            if rest != term and not (alone and term in side.terms):
+                return frame, None
+            if rest not in (term, ()):
+                features.append(encoder.design([rest]).matrix)
+        stacked = np.vstack(features)
+        basis = linalg.orth(
+            (stacked / (np.linalg.norm(stacked, axis=1, keepdims=True) + 1e-300)).T
+        ).T
+        chosen = linalg.qr(basis, mode="r", pivoting=True)[1][: len(basis)]
+        return frame.iloc[chosen], np.linalg.solve(basis[:, chosen], basis)
 
     def grid(self, new: pd.DataFrame, column: str) -> Grid:
         """For a group not yet met, which speaks for the population as no fitted one does."""
