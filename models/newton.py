@@ -13,7 +13,7 @@ from triptych.models.protocol.density import Density, Kinks
 
 @dataclass(frozen=True, eq=False)
 class Optimum:
-    """Where a climb ended. `decrement` is the squared distance still to go, in standard errors."""
+    """Where a search ended. `decrement` is the squared distance still to go, in standard errors."""
 
     point: Array
     value: float
@@ -86,7 +86,7 @@ def _moved(density: Density, point: Array, step: Array) -> Array:
 
 
 def _length(density: Density, point: Array, value: float, step: Array, stretch: bool) -> float:
-    """A multiple of the step that climbs, or zero. With `stretch` it may be several steps."""
+    """A multiple of the step that rises, or zero. With `stretch` it may be several steps."""
     length, noise = 1.0, 1e-13 * abs(value)
     for _ in range(50):
         [reached] = density.value((point + length * step)[None])
@@ -148,26 +148,26 @@ def covariance_root(hessian: Array, units: Array, widest: float = 1e3) -> Array:
     return np.asarray(scales[:, None] * vectors / np.sqrt(np.maximum(np.abs(values), 1e-8)))
 
 
-class Conditional(Density):
-    """A density in its `free` coordinates, with the others held as they are in `point`."""
+class Restricted(Density):
+    """A density on the flat subspace origin + basis @ point."""
 
-    def __init__(self, density: Density, free: Array, point: Array) -> None:
-        self._density, self._free, self._point, self.cost = density, free, point, density.cost
-        self.start, self.units, self.curved = point[free], density.units[free], density.curved[free]
+    def __init__(self, density: Density, origin: Array, basis: Array) -> None:
+        self._density, self._origin, self._basis, self.cost = density, origin, basis, density.cost
+        self.start = np.zeros(basis.shape[1])
+        self.units = 1 / np.linalg.norm(basis / density.units[:, None], axis=0)
+        self.curved = basis[density.curved].any(axis=0)
 
     def parameters(self, points: Array) -> Array:
         """The whole density's points."""
-        whole = np.tile(self._point, (len(points), 1))
-        whole[:, self._free] = points
-        return whole
+        return np.asarray(self._origin + points @ self._basis.T)
 
     def value(self, points: Array) -> Array:
         return self._density.value(self.parameters(points))
 
     def gradient(self, points: Array) -> tuple[Array, Array]:
         values, gradients = self._density.gradient(self.parameters(points))
-        return values, gradients[:, self._free]
+        return values, gradients @ self._basis
 
     def curvature(self, point: Array) -> tuple[float, Array, Array]:
-        value, gradient, hessian = self._density.curvature(self.parameters(point[None])[0])
-        return value, gradient[self._free], hessian[np.ix_(self._free, self._free)]
+        value, gradient, hessian = self._density.curvature(self.parameters(point))
+        return value, gradient @ self._basis, self._basis.T @ hessian @ self._basis

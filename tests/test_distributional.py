@@ -58,7 +58,7 @@ def test_a_formula_of_one_is_the_plain_parameter():
     ("formula", "family", "words"),
     [
         ("y ~ x; sgma ~ z", "student_t", "Did you mean 'sigma'.*'sigma', 'nu'"),
-        ("y ~ x; sigma ~ z", "poisson", "none besides the mean"),
+        ("y ~ x; sigma ~ z", "poisson", "None besides the mean"),
         ("y ~ x; sigma ~ z; sigma ~ x", "gaussian", "two formulas"),
         ("y ~ x; sigma ~ (1 | g)", "gaussian", "outcome's formula"),
         ("y ~ x sigma ~ z", "gaussian", "semicolon"),
@@ -131,6 +131,48 @@ def test_a_level_with_no_overdispersion_is_a_boundary():
 def test_a_level_that_is_fitted_exactly_is_a_boundary():
     fit = ml("y ~ x + lone; sigma ~ lone", line().assign(lone=np.arange(60) == 7))
     assert (codes(fit), estimates(fit)["sigma~lone"]) == ({"boundary"}, -np.inf)
+
+
+@pytest.mark.parametrize("lone", [["zz"], ["aa"], ["aa", "yy", "zz"]])
+def test_levels_of_one_row_leave_the_other_means_alone(lone):
+    data = dataset("datasets/chickwts")
+    data.loc[: len(lone) - 1, "feed"] = lone
+    fit = ml("weight ~ feed; sigma ~ feed", data)
+    assert codes(fit) == {"boundary"}
+    assert_allclose(fit.predict()["mean"], data.groupby("feed")["weight"].transform("mean"), 1e-6)
+
+
+def test_a_level_of_zeros_has_a_mean_of_zero_whatever_explains_them():
+    data = counts_with_zeros()
+    data.loc[data["g"] == "a", "y"] = 0
+    fit = ml("y ~ x + g; alpha ~ g", data, "negativebinomial")
+    assert "separation" in codes(fit)
+    assert fit.predict({"g": ["a"], "x": [0]})["mean"].item() == 0
+
+
+def test_two_levels_at_the_limit_are_a_boundary_and_not_aliased():
+    rng = np.random.default_rng(0)
+    y = np.append(rng.binomial(8, 0.5, 200), rng.negative_binomial(2, 0.3, 100))
+    fit = ml("y ~ g; alpha ~ g", {"y": y, "g": np.repeat([*"abc"], 100)}, "negativebinomial")
+    assert codes(fit) == {"boundary"}
+    assert_allclose(estimates(fit).filter(like="alpha"), [np.inf, np.nan, -np.inf])
+
+
+def test_a_curve_is_drawn_with_one_statistic():
+    data = dataset("MASS/motors")
+    fits = tp.fit(
+        tp.Regression("time ~ temp; sigma ~ temp", "lognormal", event="cens"), data, seed=1
+    )
+    figure = fits.plot_predictions("temp")
+    [curve] = [own for own in figure.axes[2].lines if own.get_label() == "mean"]
+    t, x = fits.idata.posterior, curve.get_xdata()[::10]
+    sigma = [np.exp(t["sigma~Intercept"] + t["sigma~temp"] * own) for own in x]
+    medians = [
+        np.exp(t["Intercept"] + t["temp"] * own + s**2 / 2).median()
+        for own, s in zip(x, sigma, strict=True)
+    ]
+    assert_allclose(curve.get_ydata()[::10], medians, rtol=1e-3)
+    assert "median" in figure.get_supxlabel()
 
 
 def test_a_column_that_the_others_determine_is_aliased():

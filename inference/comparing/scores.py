@@ -14,7 +14,7 @@ import pandas as pd
 from triptych.errors import Finding, TriptychError
 from triptych.inference.bayes import posterior
 from triptych.inference.comparing.evidence import log_integral
-from triptych.inference.predicting.prediction import spread_out
+from triptych.inference.predicting.prediction import on_all_rows
 from triptych.inference.result import Result
 from triptych.inference.sampling.sample import Sample
 from triptych.inference.sampling.settings import Sampling
@@ -56,7 +56,7 @@ def log_predictive(
     result: Result, rows: Rows, sampling: Sampling, rng: Random
 ) -> tuple[Array, tuple[Finding, ...]]:
     forecast = result.forecast(rows)
-    values, shares = spread_out(forecast, lambda: forecast.by_block(forecast.log_density), (2,)).T
+    values, shares = on_all_rows(forecast, lambda: forecast.by_block(forecast.log_density), (2,)).T
     if not isinstance(result, Sample):
         return values, forecast.findings
     doubtful = np.flatnonzero(shares < min(_ENOUGH_DRAWS / forecast.width, 0.05))

@@ -72,7 +72,9 @@ def _beyond_the_mode(
         point = point - open_ @ np.linalg.lstsq(open_, point)[0] + _FAR * recession.direction
     plateau = {
         j: limit
-        for j, limit in _limits(density, mode).items()
+        for j, limit in (
+            _limits(density, mode) | density.degeneracy.plateau(mode.optimum.point)
+        ).items()
         if layout.shown[j] and j not in limits and not layout.lower[j] < limit < layout.upper[j]
     }
     return point, limits | plateau, findings + _plateau_findings(problem, plateau)
@@ -93,10 +95,12 @@ def estimate(
     edges = ", ".join(f"{layout.names[j]} = {limit:g}" for j, limit in collapsed.items())
     message = (
         f"Some rows can be fitted exactly, so the density is infinite at {edges} and there are no "
-        "standard errors. Simplify the model of the spread, or use Bayes."
+        "standard errors. Merge rare levels, or give the spread a simpler model or a firmer prior."
     )
     findings = [Finding("boundary", message)] * bool(collapsed)
-    if not (collapsed or mode.interior):
+    if collapsed:
+        point = degeneracy.limiting(density, point)
+    elif not mode.interior:
         point, limits, findings = _beyond_the_mode(problem, density, mode)
     unbounded = degeneracy.unbounded or bool(collapsed)
     if not optimum.converged and not unbounded:

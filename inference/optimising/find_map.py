@@ -35,7 +35,7 @@ class _LogDensity(Op):  # type: ignore[misc]
 
 
 def find_map(density: Density, start: Array) -> Array:
-    """Search from `start`, whitened by the curvature there. `newton.climb` polishes the result.
+    """Search from `start`, whitened by the curvature there. `newton.maximise` polishes the result.
 
     A coordinate with a kink is split into its parts above and below it, each bounded by zero.
     """

@@ -46,6 +46,8 @@ class Forecast(ABC):
     rows: Rows
     width: int
     """About how many values a row takes to summarise."""
+    all_medians: bool = False
+    """Whether every row's mean is to be given by its median, as a curve needs if any is."""
 
     def by_block(self, work: Callable[[Array], Array], width: int | None = None) -> Array:
         """`work` over all usable rows, a block at a time, joined along the first axis."""
@@ -125,6 +127,7 @@ class Mixture(Forecast):
             new = ~np.isnan(population[:, 0])  # whose spread between groups is real, and no tail
             means = np.where(new[:, None], population, means)
             heavy[new] = strays_from_median(population[new])
+        heavy |= self.all_medians
         self._by_median[which] |= heavy
         return centres(means, heavy)
 
@@ -178,13 +181,13 @@ class Mixture(Forecast):
             doubtful = []
             for part in slices(len(open_), 4 * rows.block / min(count, len(theta))):
                 own = which[open_[part]]
-                found[open_[part]], spread = mixture_quantile(
+                found[open_[part]], sd = mixture_quantile(
                     lambda x, chosen: rows.cdf(x, theta[:count], own[chosen], k),  # noqa: B023
                     q,
                     found[open_[part]],
                     rows.discrete[k],
                 )
-                doubtful.append(spread / np.sqrt(count) > 0.02 * min(q, 1 - q))
+                doubtful.append(sd / np.sqrt(count) > 0.02 * min(q, 1 - q))
             open_ = open_[np.concatenate(doubtful) & (count < len(theta))]
             count *= 16
         return np.asarray(found)

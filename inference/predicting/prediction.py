@@ -13,7 +13,7 @@ from triptych.models.numerics.arrays import Array, Random
 _COLUMNS = ["mean", "mean_lower", "mean_upper", "lower", "upper"]
 
 
-def spread_out(forecast: Forecast, work: Any, shape: tuple[int, ...] = ()) -> Array:
+def on_all_rows(forecast: Forecast, work: Any, shape: tuple[int, ...] = ()) -> Array:
     """`work()`, which gives a result for each usable row, with NaN for the other rows."""
     usable = forecast.rows.usable
     if not usable.any():
@@ -35,7 +35,7 @@ def means(forecast: Forecast) -> Array:
     def block(which: Array) -> Array:
         return np.column_stack([forecast.mean(which, k) for k in names])
 
-    return spread_out(forecast, lambda: forecast.by_block(block), (len(names),))
+    return on_all_rows(forecast, lambda: forecast.by_block(block), (len(names),))
 
 
 def _joined(tables: list[pd.DataFrame], names: tuple[str, ...]) -> pd.DataFrame:
@@ -61,7 +61,7 @@ def predict(forecast: Forecast, level: float) -> pd.DataFrame:
         ends = [forecast.by_block(partial(forecast.quantile, q, k=k), 32) for q in tails(level)]
         return np.column_stack([centre, *ends])
 
-    tables = [spread_out(forecast, lambda k=k: columns(k), (5,)) for k in range(len(rows.names))]
+    tables = [on_all_rows(forecast, lambda k=k: columns(k), (5,)) for k in range(len(rows.names))]
     return _joined([pd.DataFrame(t, rows.index, _COLUMNS) for t in tables], rows.names)
 
 
@@ -72,7 +72,7 @@ def simulate(forecast: Forecast, draws: int, rng: Random) -> pd.DataFrame:
     )
     count = 1 if rows.classes else len(rows.names)
     samples = forecast.sample(draws, rng) if rows.usable.any() else []
-    tables = [spread_out(forecast, lambda k=k: samples[k], (draws,)) for k in range(count)]
+    tables = [on_all_rows(forecast, lambda k=k: samples[k], (draws,)) for k in range(count)]
     if rows.classes:
         labels = np.array([*rows.names, np.nan], dtype=object)
         tables = [labels[np.nan_to_num(tables[0], nan=-1).astype(int)]]

@@ -22,14 +22,14 @@ def mixture_quantile(
 ) -> tuple[Array, Array]:
     """For each row, the least x at which the mean of `cdfs(x, rows)` reaches q.
 
-    Also returns the spread of those CDFs at the last point tried on either side, which says how
+    Also returns the sd of those CDFs at the last point tried on either side, which says how
     much the answer depends on the components. Rows are bracketed from their `guess`, then closed
     in on by false position with the Illinois rule, or by halves among the integers.
     """
     count = len(guess)
     x = np.clip(np.nan_to_num(guess), -1e300, 1e300)
     ends = np.array([np.full(count, -np.inf), np.full(count, np.inf)])
-    gaps, spreads = np.zeros((2, count)), np.zeros((2, count))
+    gaps, sds = np.zeros((2, count)), np.zeros((2, count))
     reach = np.ones(count) if discrete else np.where(x == 0, 1e-3, 0.02 * np.abs(x))
     last, open_ = np.full(count, -1), np.arange(count)
     for _ in range(300):
@@ -38,13 +38,13 @@ def mixture_quantile(
         side = (gap >= 0).astype(int)
         gaps[1 - side, open_] /= np.where(last[open_] == side, 2, 1)
         ends[side, open_], gaps[side, open_], last[open_] = x[open_], gap, side
-        spreads[side, open_] = values.std(axis=1)
+        sds[side, open_] = values.std(axis=1)
         low, high = ends[:, open_]
         narrow = high - low <= np.maximum(1.0 * discrete, 1e-13 * np.minimum(abs(low), abs(high)))
         solved = np.isnan(gap) | (not discrete) & (np.abs(gap) < 1e-7 * min(q, 1 - q))
         x[open_] = np.where(np.isnan(gap), np.nan, np.where(solved, x[open_], high))
         if not discrete:
-            spreads[1 - side, open_] = 0
+            sds[1 - side, open_] = 0
         open_ = open_[~(narrow | solved | (reach[open_] > 1e300))]
         if not len(open_):
             break
@@ -56,5 +56,5 @@ def mixture_quantile(
         reach[open_] *= np.where(np.isinf(high - low), 4 + reach[open_] // 1e6, 1)
     if discrete:  # the error matters only if it could move the answer to the next integer
         margins = np.abs(gaps) + 1e-300
-        return x, (spreads * np.minimum(1, 0.06 * min(q, 1 - q) / margins)).max(axis=0)
-    return x, spreads.max(axis=0)
+        return x, (sds * np.minimum(1, 0.06 * min(q, 1 - q) / margins)).max(axis=0)
+    return x, sds.max(axis=0)

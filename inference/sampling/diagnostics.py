@@ -32,8 +32,8 @@ def convergence(draws: Array, places: Array) -> Array:
     if not len(places):
         return found
     # ArviZ takes a range under 1e-15 for a constant. A power of two rescales without rounding.
-    spread = 2 ** np.rint(np.log2(np.ptp(values, axis=(1, 2), keepdims=True)))
-    values /= np.where(spread > 0, spread, np.nan)
+    scale = 2 ** np.rint(np.log2(np.ptp(values, axis=(1, 2), keepdims=True)))
+    values /= np.where(scale > 0, scale, np.nan)
     halves = (
         values
         if len(draws) > 1
@@ -44,7 +44,7 @@ def convergence(draws: Array, places: Array) -> Array:
             array_stats.rhat(halves),
             array_stats.ess(values, method="bulk"),
             array_stats.ess(values, method="tail", prob=(0.05, 0.95)),
-            array_stats.mcse(values) * spread.ravel(),
+            array_stats.mcse(values) * scale.ravel(),
         ]
     return found
 

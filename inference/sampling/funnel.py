@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg, special
 
 from triptych import costs
-from triptych.models.newton import Conditional, covariance_root, maximise
+from triptych.models.newton import Restricted, covariance_root, maximise
 from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.density import Density
 from triptych.models.protocol.plans import Frame, Target
@@ -60,13 +60,14 @@ def straightened(target: Target, frame: Frame) -> tuple[Target, Frame] | None:
     [place], free = np.flatnonzero(density.curved), np.flatnonzero(~density.curved)
     step, nodes = min(0.25, np.linalg.norm(root[place]) / 2), {}
     for sign in (1, -1):
-        point = centre.copy()
+        point, axes = centre.copy(), np.eye(density.size)[:, free]
         for s in centre[place] + sign * step * np.arange(_MOST_STEPS):
             point[place] = s
-            mode = maximise(Conditional(density, free, point), point[free], 1e-6, steps=50)
+            mode = maximise(Restricted(density, point, axes), 0.0 * free, 1e-6, steps=50)
             if not mode.decrement < 1e-3 or linalg.lapack.dpotrf(mode.hessian)[1]:
                 break
-            point[free], factor = mode.point, covariance_root(mode.hessian, density.units[free])
+            point[free] += mode.point
+            factor = covariance_root(mode.hessian, density.units[free])
             nodes[s] = point.copy(), factor, mode.value + np.log(factor.diagonal()).sum()
             if nodes[s][2] < max(height for _, _, height in nodes.values()) - _DEPTH:
                 break

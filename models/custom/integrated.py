@@ -9,19 +9,23 @@ from scipy import linalg
 
 from triptych.errors import ModelError
 from triptych.models.custom.density import CustomDensity, measured_units
-from triptych.models.newton import Conditional, maximise
+from triptych.models.newton import Restricted, maximise
 from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.density import Degeneracy, Density, Latent
 
 
-class _Conditional(Conditional):
+class _Conditional(Restricted):
     """With the curvature among the latent coordinates alone, which is all that is needed."""
 
     _density: CustomDensity
 
     def curvature(self, point: Array) -> tuple[float, Array, Array]:
         ([value], [gradient]), [whole] = self.gradient(point[None]), self.parameters(point[None])
-        hessian = self._density.curvature_among(whole, self._free) if np.isfinite(value) else None
+        hessian = (
+            self._density.curvature_among(whole, self._basis.argmax(axis=0))
+            if np.isfinite(value)
+            else None
+        )
         return value, gradient, np.full((self.size,) * 2, np.nan) if hessian is None else hessian
 
 
@@ -42,14 +46,14 @@ class IntegratedDensity(Density, Latent, Degeneracy):
         )
         self.latent = self.degeneracy = self
         self.cost = 10 * joint.cost + 30 * len(self._latent) ** 2
-        self._last = joint.start[latent]
+        self._last, self._axes = joint.start[latent], np.eye(joint.size)[:, latent]
 
     def _laplace(self, outer: Array) -> tuple[float, Array, Array | None]:
         """The log integral, the joint point at the latent mode, and its curvature's factor."""
         joint, latent = self._joint, self._latent
         points = np.empty((2, joint.size))
         points[:, self._outer], points[:, latent] = outer, [self._last, joint.start[latent]]
-        conditional = _Conditional(joint, latent, points[np.argmax(joint.value(points))])
+        conditional = _Conditional(joint, points[np.argmax(joint.value(points))], self._axes)
         mode = maximise(conditional, conditional.start, 1e-20, steps=100)
         [point], (factor, failed) = (
             conditional.parameters(mode.point[None]),
@@ -57,7 +61,7 @@ class IntegratedDensity(Density, Latent, Degeneracy):
         )
         if failed or not mode.converged:
             return -np.inf, point, None
-        self._last = mode.point
+        self._last = point[latent]
         return (
             mode.value + len(latent) * np.log(2 * np.pi) / 2 - np.log(np.diag(factor)).sum(),
             point,

@@ -62,6 +62,14 @@ class Degeneracy:
         """The limits, by place in θ, to which a search has run as the density is unbounded."""
         return {}
 
+    def limiting(self, density: Density, point: Array) -> Array:
+        """From a collapsed point to one at which the other parameters are the limiting model's."""
+        return point
+
+    def plateau(self, point: Array) -> dict[int, float]:
+        """The limits on a plateau that the model can tell better than probes do."""
+        return {}
+
     def spurious(self, point: Array) -> bool:
         """Whether this is a spike on a few rows, as where a mixture's component collapses."""
         return False

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
+from scipy import linalg
 
 from triptych import costs
 from triptych.errors import Finding, NoEstimateError, listing
 from triptych.models.distributions.priors import Prior
+from triptych.models.families.family import Auxiliary
+from triptych.models.newton import Restricted, maximise
 from triptych.models.numerics.arrays import Array, Random
-from triptych.models.protocol.density import Degeneracy, Method, Recession
+from triptych.models.protocol.density import Degeneracy, Density, Method, Recession
 from triptych.models.regression.coordinates import Coordinates
 from triptych.models.regression.joint_prior import JointPrior
 from triptych.models.regression.separation import escapes, separating_direction
@@ -69,6 +72,16 @@ def noiseless_limits(
     return found
 
 
+def _limits(term: Fixed, columns: Array, signs: Array) -> dict[int, float]:
+    """±∞ or NaN for the coefficients, if each row's η goes to its sign times ∞ or else stays."""
+    scaled = columns.T / (np.abs(columns).max(axis=1, initial=0) + 1e-300)
+    margins, nothing = scaled * np.where(signs == 0, 1, signs)[:, None], scaled[:0]
+    if (found := separating_direction(margins, signs == 0, nothing, np.eye(len(columns)))) is None:
+        return {}
+    loose = np.flatnonzero(np.abs(found[1]).max(axis=1) > 1e-7).tolist()
+    return {term.first + j: found[2][j] * np.inf for j in loose}
+
+
 class RegressionDegeneracy(Degeneracy):
     def __init__(
         self,
@@ -109,25 +122,67 @@ class RegressionDegeneracy(Degeneracy):
             return ()
         return list(frame.start + frame.ranges.curved * rng.normal(0, 1.5, (3, len(frame.start))))
 
+    def _formulas(self) -> Iterator[tuple[Auxiliary, Fixed, Array]]:
+        """Each auxiliary parameter that has a formula, with its term and X'."""
+        structure = self._structure
+        for own, term in zip(structure.family.auxiliaries, structure.terms[1:], strict=False):
+            if isinstance(term, Fixed):
+                matrix, mapping = term.geometry.conditioned
+                yield own, term, mapping.T @ matrix
+
+    def _travelled(self, term: Fixed, columns: Array, point: Array) -> Array:
+        """How far each row's η has moved from the start."""
+        change = np.subtract(*self._frame.theta(np.array([point, self._frame.start])))
+        return np.asarray(Linear(columns, term.span)(change[None])[0])
+
+    def _toward_no_noise(self, point: Array) -> Iterator[tuple[Fixed, Array, int, Array]]:
+        for own, term, columns in self._formulas():
+            if own.noiseless is not None:
+                sign = 1 if own.noiseless else -1
+                yield term, columns, sign, sign * self._travelled(term, columns, point)
+
     def collapsed(self, point: Array) -> dict[int, float]:
         """As where events lie on a line with no censored time beyond it, or a level has one row."""
-        structure, family, found = self._structure, self._structure.family, {}
-        if not (family.modelled or family.unimodal):
-            return {}
+        structure, found = self._structure, dict[int, float]()
         here, start = self._frame.theta(np.array([point, self._frame.start]))
-        for own, term in zip(family.auxiliaries, structure.terms[1:], strict=False):
-            if own.noiseless is None:
-                continue
-            sign, change = 1 if own.noiseless else -1, (here - start)[term.span]
-            if not isinstance(term, Fixed):
-                if sign * np.log(here[term.first] / start[term.first]) > _COLLAPSE:
-                    found[term.first] = own.noiseless
-                continue
-            matrix, mapping = term.geometry.conditioned
-            if (sign * Linear(matrix, slice(None))(change[None] @ mapping.T)).max() > _COLLAPSE:
-                sizes = np.abs(mapping.T @ matrix).max(axis=1) * np.abs(change)
-                runaway = np.flatnonzero(sizes > min(_COLLAPSE, sizes.max()) / 2).tolist()
-                found |= {term.first + j: np.sign(change[j]) * np.inf for j in runaway}
+        for place, own in structure.plain.items() if structure.family.unimodal else ():
+            moved = np.log(here[place] / start[place]) * (1 if own.noiseless else -1)
+            if own.noiseless is not None and moved > _COLLAPSE:
+                found[place] = own.noiseless
+        for term, columns, sign, moved in self._toward_no_noise(point):
+            if moved.max() > _COLLAPSE:
+                # A slope that sends one end to no noise sends the other rows far, too.
+                limits = _limits(term, columns, sign * (moved > _COLLAPSE / 2))
+                found |= limits or dict.fromkeys(range(term.first, term.span.stop), np.nan)
+        return found
+
+    def limiting(self, density: Density, point: Array) -> Array:
+        """The search stalls as the noise vanishes, so it is run again with that held very small."""
+        held, targets, frame = np.zeros((0, density.size)), np.zeros(0), self._frame
+        for _ in range(10):
+            count = len(held)
+            for term, columns, sign, moved in self._toward_no_noise(point):
+                if moved.max() > _COLLAPSE:
+                    rows = (
+                        np.unique(columns.T[moved > _COLLAPSE / 2], axis=0) @ frame.basis[term.span]
+                    )
+                    held, targets = (
+                        np.vstack([held, rows]),
+                        np.append(targets, [sign * 8] * len(rows)),
+                    )
+            if len(held) == count:
+                break
+            origin = frame.start + np.linalg.lstsq(held, targets)[0]
+            rest = Restricted(density, origin, linalg.null_space(held, rcond=1e-9))
+            point = rest.parameters(maximise(rest, rest.start).point)
+        return point
+
+    def plateau(self, point: Array) -> dict[int, float]:
+        """Of formulas for other parameters, from the rows in which those have run to a limit."""
+        found: dict[int, float] = {}
+        for _, term, columns in self._formulas():
+            moved = self._travelled(term, columns, point)
+            found |= _limits(term, columns, np.sign(moved) * (np.abs(moved) > _COLLAPSE / 2))
         return found
 
     def spurious(self, point: Array) -> bool:
@@ -140,8 +195,10 @@ class RegressionDegeneracy(Degeneracy):
         (rows, rises), (_, mapping) = escapes(structure), structure.conditioned
         straight, matrix = ~frame.ranges.curved, mapping @ frame.basis
         heights = rows @ (mapping @ np.nan_to_num(frame.theta(point[None])[0]))
-        # A separated row lies far out, unless an offset or a group effect has moved its origin.
-        anchored = not any(side.offsets or side.groups for side in structure.recipe.formula.sides)
+        # A separated row lies far out, unless an offset or a group effect has moved its origin,
+        # or another parameter's formula has explained it first.
+        formula = structure.recipe.formula
+        anchored = not (formula.mean.offsets or formula.mean.groups or formula.others)
         settled = ~rises | ((heights < 1) & anchored)
         held = (
             np.zeros((0, len(point)))
@@ -162,7 +219,7 @@ class RegressionDegeneracy(Degeneracy):
         direction, open_, signs = embed @ found[0], embed @ found[1], found[2]
         scaled = sizes[:, None] * frame.basis
         loose = np.abs(scaled @ open_).max(axis=1) > 1e-7
-        limits = {int(j): signs[j] * np.inf if signs[j] else np.nan for j in np.flatnonzero(loose)}
+        limits = {int(j): signs[j] * np.inf for j in np.flatnonzero(loose)}
         names = listing(structure.parameters[j].name for j in np.flatnonzero(signs))
         if self._method == "bayes":
             raise NoEstimateError(

@@ -86,7 +86,7 @@ class Regression(Model):
             if name not in names:
                 raise ModelError(
                     f"The {self.family} family has no parameter {name!r} to give a formula. "
-                    + (choices(name, names) if names else "It has none besides the mean.")
+                    + (choices(name, names) if names else "None besides the mean can have one.")
                 )
             if side.groups:
                 raise ModelError(f"Group terms belong in the outcome's formula, not in {name!r}'s.")

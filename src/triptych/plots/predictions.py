@@ -100,7 +100,7 @@ def _note(across: Sweep) -> str:
 def plot_predictions(fits: Triptych, column: str, level: float = 0.95) -> Figure:
     """Three panels, and a row of them for each observed variable of a Custom model."""
     level, across = limits.probability(level), sweep(fits._problem, column)
-    rows, entries = across.rows, dict[str, Artist]()
+    rows, entries, note = across.rows, dict[str, Artist](), _note(across)
     names = [fits._problem.outcome.label] if rows.classes else rows.names[:_MOST_VARIABLES]
     figure, axes = canvas.panels(3 * len(names), 3, (3.5, 3.1), sharex=True, sharey="row")
     if not rows.classes:
@@ -112,7 +112,11 @@ def plot_predictions(fits: Triptych, column: str, level: float = 0.95) -> Figure
         axes[m].set_title(METHOD_NAMES[method], color=COLOURS[method], fontsize=11)
         table = pd.DataFrame()
         if method in fits.methods:
-            table = prediction.predict(fits[method]._result.forecast(rows), level)
+            table = prediction.predict(forecast := fits[method]._result.forecast(rows), level)
+            if any(finding.code == "undefined_moment" for finding in forecast.findings):
+                forecast.all_medians = True
+                table = prediction.predict(forecast, level)
+                note += " The Bayes line is the median of the mean, whose tails are too heavy."
         if table.empty or table.isna().mean(axis=None) > 0.9:
             words = "no answer" if table.empty else "not determined by these data"
             axes[m].text(0.5, 0.9, words, color=GREY, ha="center", transform=axes[m].transAxes)
@@ -140,5 +144,5 @@ def plot_predictions(fits: Triptych, column: str, level: float = 0.95) -> Figure
     for panel in axes:
         panel.use_sticky_edges = False
     canvas.legend(figure, entries, 5 if not rows.classes else None)
-    canvas.caption(figure, _note(across))
+    canvas.caption(figure, note.strip())
     return figure

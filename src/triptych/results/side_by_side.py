@@ -213,7 +213,7 @@ class Triptych:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file at exactly `path`, for `tp.load`."""
-        from triptych.files.storage import save
+        from triptych.files.saving import save
 
         save(self, path)
 
@@ -273,17 +273,15 @@ class Triptych:
             printing.SHORT_NAMES[pick(estimates.loc[name])]
             for pick in (pd.Series.idxmax, pd.Series.idxmin)
         )
-        distance = (
-            f"{gap:.1f}" if gap < 1e3 else "over 1,000" if gap < np.inf else "infinitely many"
-        )
+        distance = f"{gap:.1f}" if gap < 1e3 else "over 1,000"
         rest = (
             f" They are over {_NOTABLE} apart on {others:,} more parameter{'s' * (others > 1)}."
             * bool(others)
         )
-        return (
-            f"{count} disagree most on {name}, where {high} is {distance} "
-            f"posterior standard deviations above {low}.{rest}"
-        )
+        where = f"{high} is {distance} posterior standard deviations above {low}"
+        if gap == np.inf:
+            where = f"{printing.SHORT_NAMES[estimates.loc[name].abs().idxmax()]} is infinite"
+        return f"{count} disagree most on {name}, where {where}.{rest}"
 
     @numerics()
     def _printout(self) -> printing.Printout:
