@@ -1,6 +1,6 @@
 """For each family, true parameters and the same distribution written with SciPy alone."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,19 @@ class Case:
     grid: np.ndarray
     impossible: tuple = ()
     options: dict = field(default_factory=dict)
+    modelled: str | None = None  # the parameter that depends on z
+
+    @property
+    def others(self):
+        """The family's parameters besides the mean's."""
+        return [name for name in self.extra if name in ("sigma", "nu", "alpha", "psi")]
+
+    def with_formula(self, name):
+        """The same law at z = 0, with the parameter `name` rising in z."""
+        extra = dict(self.extra)
+        linked = (special.logit if name == "psi" else np.log)(extra.pop(name))
+        extra |= {f"{name}~Intercept": linked, f"{name}~z": 0.5}
+        return replace(self, extra=extra, modelled=name)
 
     @property
     def truth(self):
@@ -28,10 +41,11 @@ class Case:
         return ({} if self.family == "ordinal" else {"Intercept": 0.5}) | {"x": 0.6} | self.extra
 
     def model(self, **more):
-        return tp.Regression("y ~ x", self.family, **self.options, **more)
+        formula = f"y ~ x; {self.modelled} ~ z" if self.modelled else "y ~ x"
+        return tp.Regression(formula, self.family, **self.options, **more)
 
     def __str__(self):
-        return "-".join([self.family, *self.options.values()])
+        return "-".join([self.family, *self.options.values(), *filter(None, [self.modelled])])
 
 
 CASES = [
@@ -81,6 +95,8 @@ CASES = [
         COUNTS[:3],
     ),
 ]
+USUAL_LINKS = [case for case in CASES if case.options.get("link", "logit") == "logit"]
+FORMULA_CASES = [case.with_formula(name) for case in USUAL_LINKS for name in case.others]
 
 
 @dataclass
@@ -93,6 +109,13 @@ class Reference:
 
     def cdf(self, y):
         return 1 - self.psi + self.psi * self.law.cdf(y)
+
+    def ppf(self, q):
+        inner = (q - 1 + self.psi) / self.psi
+        return np.where(inner > 0, self.law.ppf(np.maximum(inner, 1e-300)), 0)
+
+    def mean(self):
+        return self.psi * self.law.mean()
 
     def log_density(self, data):
         y = data["y"].to_numpy()
@@ -114,19 +137,32 @@ class Classes:
     def pmf(self, y):
         return np.diff(self.below, prepend=0)[np.arange(len(y)), y.astype(int)]
 
+    def mean(self):
+        """Of each class's indicator."""
+        return np.diff(self.below, prepend=0)
+
     def ppf(self, q):
         return (q[:, None] > self.below).sum(axis=1)
 
 
-def distribution(case, t, data):
-    x, n = data["x"].to_numpy(), data["n"].to_numpy()
+def distribution(case, t, data, columns=None, shift=0.0):
+    """At the parameters `t`. `columns` are the slopes', by name, and `shift` is added to η."""
+    columns, n = columns or {"x": data["x"]}, data["n"].to_numpy()
+
+    def linear(suffix=""):
+        slopes = sum(t[name + suffix] * np.asarray(column) for name, column in columns.items())
+        return t.get(f"Intercept{suffix}", 0.0) + slopes + shift
+
     if case.family == "categorical":
-        etas = np.column_stack([0 * x, *(t[f"Intercept[{k}]"] + t[f"x[{k}]"] * x for k in (1, 2))])
+        etas = np.column_stack([0 * n, linear("[1]"), linear("[2]")])
         return Reference(Classes(special.softmax(etas, axis=1).cumsum(axis=1)))
+    eta = linear()
     if case.family == "ordinal":
         cutpoints = [t[name] for name in case.extra] + [np.inf]
-        return Reference(Classes(special.expit(cutpoints - t["x"] * x[:, None])))
-    eta = t["Intercept"] + t["x"] * x
+        return Reference(Classes(special.expit(cutpoints - eta[:, None])))
+    if name := case.modelled:
+        linked = t[f"{name}~Intercept"] + t[f"{name}~z"] * data["z"].to_numpy()
+        t = dict(t) | {name: (special.expit if name == "psi" else np.exp)(linked)}
     mu, p = np.exp(eta), INVERSE[case.options.get("link", "logit")](eta)
     laws = {
         "gaussian": lambda: stats.norm(eta, t["sigma"]),
@@ -154,8 +190,12 @@ def simulate(case, rows, seed=0, truth=None):
     data = pd.DataFrame(
         {"x": rng.uniform(-1.5, 1.5, rows), "n": rng.integers(3, 10, rows), "seen": 1}
     )
+    if case.modelled:
+        data["z"] = rng.uniform(-1.5, 1.5, rows)
     data["y"] = distribution(case, case.truth if truth is None else truth, data).draw(rows, rng)
-    if "event" in case.options:
-        end = rng.uniform(1, 6, rows)
-        data["seen"], data["y"] = (data["y"] < end).astype(int), np.minimum(data["y"], end)
-    return data
+    return censor(data, rng) if "event" in case.options else data
+
+
+def censor(data, rng):
+    end = rng.uniform(1, 6, len(data))
+    return data.assign(seen=(data["y"] < end).astype(int), y=np.minimum(data["y"], end))

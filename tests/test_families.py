@@ -5,10 +5,10 @@ import pandas as pd
 import pymc as pm
 import pytest
 import statsmodels.formula.api as smf
-from family_cases import CASES, distribution, simulate
+from family_cases import CASES, FORMULA_CASES, censor, distribution, simulate
 from numpy.testing import assert_allclose
-from scipy import integrate, stats
-from shared import codes, dataset, estimates
+from scipy import integrate, special, stats
+from shared import assert_posterior, codes, dataset, estimates
 
 import triptych as tp
 from triptych.models.families import FAMILIES
@@ -21,7 +21,12 @@ def test_every_family_and_link_has_a_case():
     assert covered == {(name, link) for name, family in FAMILIES.items() for link in family.links}
 
 
-@each_case
+def test_every_other_parameter_has_a_case_with_a_formula():
+    covered = {(case.family, case.modelled) for case in FORMULA_CASES}
+    assert covered == {(name, a.name) for name, f in FAMILIES.items() for a in f.auxiliaries}
+
+
+@pytest.mark.parametrize("case", CASES + FORMULA_CASES, ids=str)
 def test_density_equals_scipy(case):
     data = simulate(case, 150)
     fit = tp.fit_ml(case.model(), data)
@@ -55,7 +60,7 @@ def test_density_sums_to_one_and_gives_the_mean_and_interval(case):
     )
 
 
-@each_case
+@pytest.mark.parametrize("case", CASES + FORMULA_CASES, ids=str)
 @np.errstate(all="ignore")
 def test_derivatives_match_finite_differences(case):
     density = case.model().bind(simulate(case, 40)).density("bayes")
@@ -137,6 +142,68 @@ def test_everything_built_on_a_fit_works(case):
     assert laplace.error < 0.05  # a wrong estimate would be excused by its own large error
     scores = tp.cross_validate(case.model(), data, folds=3, seed=1)
     assert (abs(scores["elpd"] - fits.ml.log_likelihood) < 20).all()
+
+
+@pytest.mark.parametrize("case", FORMULA_CASES, ids=str)
+def test_a_formula_for_another_parameter_predicts_as_scipy(case):
+    fit = tp.fit_map(case.model(), simulate(case, 200))
+    new = pd.DataFrame({"x": [0.4, 0.4, -1.0], "z": [-1.4, 1.4, 0.3], "n": 9})
+    law = distribution(case, estimates(fit), new)
+    for level in (0.5, 0.95):
+        expected = [law.mean(), law.ppf((1 - level) / 2), law.ppf((1 + level) / 2)]
+        assert_allclose(fit.predict(new, level)[["mean", "lower", "upper"]].T, expected, rtol=1e-6)
+    draws = fit.simulate(new, draws=20_000, seed=1).to_numpy(float).T
+    points = np.sort(draws, axis=0)[200::400]
+    shares = (draws <= points[:, None]).mean(axis=1)
+    assert_allclose(shares, law.cdf(points), atol=stats.kstwo.isf(1e-4, len(draws)))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [  # log Γ in every row makes a precision's formula slow to sample
+        pytest.param(case, marks=[pytest.mark.slow] * (case.modelled in ("nu", "alpha")))
+        for case in FORMULA_CASES
+    ],
+    ids=str,
+)
+def test_a_formula_for_another_parameter_is_recovered(case):
+    fits = tp.fit(case.model(), simulate(case, 1500), seed=1, draws=1000, chains=2)
+    assert fits.diagnostics == ()
+    for fit in (fits.ml, fits.map, fits.bayes):
+        table = fit.summary()
+        assert set(table.index) == set(case.truth)
+        assert (abs(table["estimate"] - pd.Series(case.truth)[table.index]) < 4 * table["sd"]).all()
+        assert table.at[f"{case.modelled}~z", "sd"] < 0.25  # so that the wrong sign would fail
+
+
+@pytest.mark.parametrize("case", [c for c in CASES if "event" in c.options], ids=str)
+def test_censored_durations_in_groups_against_quadrature(case):
+    rng, groups = np.random.default_rng(0), 6
+    data = simulate(case, 120).assign(g=np.arange(120) % groups)
+    shift = rng.normal(0, 0.6, groups)[data["g"]]
+    data = censor(
+        data.assign(y=distribution(case, case.truth, data, shift=shift).draw(120, rng)), rng
+    )
+    effects, sds = np.linspace(-5, 5, 1001), np.linspace(0.02, 3, 300)
+    rows = distribution(case, case.truth, data, shift=effects[:, None]).log_density(data)
+    by_group = rows @ np.eye(groups)[data["g"]]
+    terms = by_group + stats.norm.logpdf(effects, 0, sds[:, None])[..., None]
+    marginal = special.logsumexp(terms, axis=1, b=effects[1] - effects[0]).sum(axis=1)
+
+    priors = case.truth | {"group_sd": tp.Prior("Gamma", alpha=4, beta=8)}
+    model = tp.Regression("y ~ x + (1 | g)", case.family, priors=priors, event="seen")
+    fits = tp.fit(model, data, seed=1)
+    assert fits.diagnostics == ()
+    # Laplace's method errs as Stirling's formula does, by up to 1 / (12 events) in each group.
+    slack = (1 / (12 * data.groupby("g")["seen"].sum())).sum()
+    assert_allclose(fits.log_likelihood_at({"sd(Intercept | g)": sds}), marginal, 0, slack)
+    assert fits.ml.log_likelihood == pytest.approx(marginal.max(), abs=slack)
+
+    heights = marginal + stats.gamma.logpdf(sds, 4, scale=1 / 8)
+    mean = (shares := special.softmax(heights)) @ sds
+    assert_posterior(fits.bayes, "sd(Intercept | g)", mean, np.sqrt(shares @ (sds - mean) ** 2))
+    evidence, expected = fits.evidence(), special.logsumexp(heights, b=sds[1] - sds[0])
+    assert abs(evidence.log_evidence - expected) < 4 * evidence.error < 0.1
 
 
 @pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
