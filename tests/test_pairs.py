@@ -648,9 +648,10 @@ def covering(candidates, chosen):
 
 
 CELLS = covering(POSSIBLE, HORSESHOES)
+CHEAP = [c for c in CELLS if c.term != "slopes" or c.family == "gaussian"]  # others may need NUTS
 QUICK = [  # the last cell of each term, and of each slow check
-    *{cell.term: cell for cell in CELLS}.values(),
-    *{cell.slow_check: cell for cell in CELLS}.values(),
+    *{cell.term: cell for cell in CHEAP}.values(),
+    *{cell.slow_check: cell for cell in CHEAP}.values(),
 ]
 REPORTED = [*{c.term: c for c in CELLS if c.slow_check == "pictures"}.values(), HORSESHOES[1]]
 
