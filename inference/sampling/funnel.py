@@ -35,8 +35,8 @@ class _Straightened(Density):
         roots = (1 - share[..., None]) * self._roots[below] + share[..., None] * self._roots[
             below + 1
         ]
-        unfolded, z = modes, points[:, ~self.curved]
-        unfolded[:, ~self.curved] += np.einsum("pij,pj->pi", roots, z)
+        unfolded, free = modes, np.arange(self.size) != self._place
+        unfolded[:, free] += np.einsum("pij,pj->pi", roots, points[:, free])
         unfolded[:, self._place] = s
         return unfolded, np.log(roots.diagonal(axis1=1, axis2=2)).sum(axis=1)
 
@@ -52,12 +52,13 @@ class _Straightened(Density):
 
 
 def straightened(target: Target, frame: Frame) -> tuple[Target, Frame] | None:
-    """None unless the posterior is small and cheap, with a single bounded coordinate."""
+    """Along its widest bounded coordinate. None unless the posterior is small and cheap."""
     density, (centre, root) = target.density, frame
     small = 1 < density.size <= _MOST_COORDINATES and density.cost < costs.CHEAP_DRAW
-    if not (small and target.batched_gradients and density.curved.sum() == 1) or density.kinks:
+    if not (small and target.batched_gradients and density.curved.any()) or density.kinks:
         return None
-    [place], free = np.flatnonzero(density.curved), np.flatnonzero(~density.curved)
+    place = int(np.argmax(np.linalg.norm(root, axis=1) * density.curved))
+    free = np.delete(np.arange(density.size), place)
     step, nodes = min(0.25, np.linalg.norm(root[place]) / 2), {}
     for sign in (1, -1):
         point, axes = centre.copy(), np.eye(density.size)[:, free]
@@ -78,8 +79,6 @@ def straightened(target: Target, frame: Frame) -> tuple[Target, Frame] | None:
     )
     shares, grid = special.softmax(heights), modes[:, place]
     mean = shares @ grid
-    sds = np.where(density.curved, np.sqrt(shares @ (grid - mean) ** 2) + step, 1.0)
-    return Target(_Straightened(density, int(place), modes, roots)), (
-        mean * density.curved,
-        np.diag(sds),
-    )
+    centre, sds = np.zeros(density.size), np.ones(density.size)
+    centre[place], sds[place] = mean, np.sqrt(shares @ (grid - mean) ** 2) + step
+    return Target(_Straightened(density, place, modes, roots)), (centre, np.diag(sds))
