@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from triptych import limits
+from triptych import limits, seeds
 from triptych.errors import Finding, ModelError, NoEstimateError
 from triptych.inference.exact import ExactPosterior
 from triptych.inference.result import Result
@@ -11,19 +11,19 @@ from triptych.inference.sampling.independence import by_independence
 from triptych.inference.sampling.nuts import by_compound_steps, by_nuts
 from triptych.inference.sampling.settings import Sampling
 from triptych.inference.sampling.starting import weighty_frames
-from triptych.models.numerics.arrays import Random
 from triptych.models.protocol.plans import Compound, Independence, Nuts
 from triptych.models.protocol.problem import Problem
 
 
-def posterior(problem: Problem, sampling: Sampling, rng: Random) -> Result:
+def posterior(problem: Problem, sampling: Sampling, seed: int | None) -> Result:
     if problem.closed_form is not None and sampling.sampler == "auto":
-        return ExactPosterior(problem, rng)
+        return ExactPosterior(problem, seed)
     values = sampling.length(False) * sampling.chains * problem.layout.size
     limits.at_most(values, limits.STORED_VALUES, "Draws times parameters", "Ask for fewer draws.")
     if problem.closed_form is None and problem.layout.fixed[problem.layout.shown].all():
         raise NoEstimateError("Every parameter is fixed, so there is no posterior to sample.")
 
+    rng = seeds.stream(seed, problem.digest, "posterior")
     plan, modes, sample = problem.sampling_plan(), [], None
     match plan:
         case Independence(target, fallback):

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from copy import deepcopy
 from functools import cached_property
 
 import numpy as np
 
-from triptych import limits
+from triptych import limits, seeds
 from triptych.errors import Finding, listing
 from triptych.inference.predicting.forecast import Forecast, Mixture, tails
 from triptych.inference.result import Estimate, Result
 from triptych.inference.sampling.diagnostics import WIDE, hardly_informed, width_findings
-from triptych.models.numerics.arrays import Array, Random
+from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.closed_form import ClosedForm
 from triptych.models.protocol.density import Method
 from triptych.models.protocol.problem import Problem
@@ -107,8 +106,8 @@ class ExactPosterior(Result):
     method: Method = "bayes"
     sampler = "exact"
 
-    def __init__(self, problem: Problem, rng: Random) -> None:
-        self.problem, self._rng = problem, rng
+    def __init__(self, problem: Problem, seed: int | None) -> None:
+        self.problem, self._seed = problem, seed
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:  # type: ignore[override]
@@ -125,10 +124,13 @@ class ExactPosterior(Result):
         # Quantiles are slow. These laws' 95% intervals are under 4.6 standard deviations wide.
         prior, layout = _closed(problem).conditional_prior_interval(0.95), problem.layout
         doubtful = ~(4.6 * sd < (1 - WIDE) * np.ptp(prior, axis=0))
-        q, ends = np.array(tails(0.95))[:, None], np.full(prior.shape, np.nan)
+        if not doubtful.any():
+            return tuple(found)
+        q, wide = np.array(tails(0.95))[:, None], doubtful.copy()
         parts = zip(laws, np.split(doubtful, len(laws)), strict=True)
-        ends[:, doubtful] = np.hstack([law[own].quantile(q) for law, own in parts])
-        wide = hardly_informed(ends, prior, layout.lower, layout.upper)
+        ends = np.hstack([law[own].quantile(q) for law, own in parts])
+        support = layout.lower[doubtful], layout.upper[doubtful]
+        wide[doubtful] = hardly_informed(ends, prior[:, doubtful], *support)
         return (*found, *width_findings(wide, lambda: _named(problem, wide)))
 
     def table(self, level: float, places: Array | None = None) -> dict[str, Array]:
@@ -155,6 +157,6 @@ class ExactPosterior(Result):
         limits.at_most(values, limits.STORED_VALUES, "Draws times parameters", "Use `posterior`.")
         return (
             _closed(self.problem)
-            .draw(_CHAINS * _DRAWS, deepcopy(self._rng))
+            .draw(_CHAINS * _DRAWS, seeds.stream(self._seed, self.problem.digest, "posterior"))
             .reshape(_CHAINS, _DRAWS, -1)
         )

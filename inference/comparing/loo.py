@@ -9,6 +9,7 @@ import numpy as np
 from arviz_stats.base import array_stats
 from scipy import special
 
+from triptych import seeds
 from triptych.errors import Finding, TriptychError
 from triptych.inference.bayes import posterior
 from triptych.inference.comparing.scores import MOST_REFITS, evidence_ratios, log_predictive
@@ -70,7 +71,8 @@ def _refitted(problem: Problem, row: int, sampling: Sampling, rng: Random) -> fl
     with suppress(TriptychError), inner_work():
         smaller = _without_row(problem, row)
         rows = smaller.rows(problem.data.iloc[[row]], scored=True)
-        [value], doubts = log_predictive(posterior(smaller, sampling, rng), rows, sampling, rng)
+        refit = posterior(smaller, sampling, seeds.settled(rng))
+        [value], doubts = log_predictive(refit, rows, sampling, rng)
         return np.nan if doubts else float(value)
     return np.nan
 

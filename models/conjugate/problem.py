@@ -75,7 +75,9 @@ class ConjugateProblem(Sufficient, Problem, ClosedForm):
         index = index if isinstance(index, pd.MultiIndex) else pd.MultiIndex.from_arrays([index])
         name, segment = np.tile(np.arange(len(names)), width), np.arange(width).repeat(len(names))
         codes = [*(column[segment] for column in index.codes), name]
-        labels = pd.MultiIndex([*index.levels, names], codes, names=[*index.names, "parameter"])
+        labels = pd.MultiIndex(
+            [*index.levels, names], codes, names=[*index.names, "parameter"], verify_integrity=False
+        )
         return Layout(blocks, lower, upper, labels, name * width + segment)
 
     @property

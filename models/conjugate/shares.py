@@ -113,6 +113,11 @@ class BetaBinomial(_Shares):
     def check_size(self, size: pd.Series) -> None:
         check_trials(size)
 
+    def fingerprint(self, y: Array, size: Sizes, levels: Levels) -> int:
+        if size is not None:
+            return tables.fingerprint(y, size)
+        return tables.fingerprint(np.arange(2.0), weights=np.array([len(y) - y.sum(), y.sum()]))
+
     def encode(self, values: pd.Series, size: pd.Series | None, levels: Levels) -> Array:
         if tables.is_factor(values):
             y = tables.codes_of(values, levels).astype(float)

@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from triptych import seeds
 from triptych.errors import Finding, ModelError, StorageError, TriptychError
 from triptych.files import migrations
 from triptych.files.atomic import as_path
@@ -65,7 +64,7 @@ def _result(
     if f"{home}/{method}" not in groups:
         if method != "bayes":
             return ExactEstimate(problem, method)
-        return ExactPosterior(problem, seeds.stream(stored["seed"], problem.digest, "posterior"))
+        return ExactPosterior(problem, stored["seed"])
     arrays = {name: x.to_numpy()[order] for name, x in groups[f"{home}/{method}"].items()}
     values, findings = stored["values"], _findings(stored["findings"])
     if method == "bayes":

@@ -45,8 +45,7 @@ def learn(
 ) -> Fit:
     """Fit a problem, and warn of nothing."""
     if method == "bayes":
-        rng = seeds.stream(seed, problem.digest, "posterior")
-        return Fit(posterior(problem, sampling, rng), sampling, seed)
+        return Fit(posterior(problem, sampling, seed), sampling, seed)
     search = maximum_likelihood if method == "ml" else maximum_a_posteriori
     return Fit(search(problem, inner), Sampling(), None)
 
