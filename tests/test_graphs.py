@@ -22,6 +22,7 @@ FUNCTIONS = {
     "log1mexp": (lambda v: pt.log1mexp(-v), stats.expon.logcdf),
     "gammaln": (pt.gammaln, special.gammaln),
     "psi": (pt.psi, special.digamma),
+    "tri_gamma": (pt.tri_gamma, lambda v: special.polygamma(1, v)),
     "erfcx": (pt.erfcx, special.erfcx),
     "clip": (lambda v: pt.clip(v, 0.5, 3), lambda v: np.clip(v, 0.5, 3)),
     "switch": (lambda v: pt.switch(v > 1, v**2, -v), lambda v: np.where(v > 1, v**2, -v)),

@@ -21,6 +21,7 @@ from pytensor.scalar.loop import ScalarLoop
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from scipy import special
 
 from triptych.models.numerics.arrays import Array, Tensor
 
@@ -47,6 +48,8 @@ _BY_OP: dict[type, Callable[..., Any]] = {
     ps.Softplus: softplus,
     ps.Sigmoid: sigmoid,
     ps.Log1mexp: _log1mexp,
+    ps.TriGamma: partial(special.zeta, 2),
+    ps.PolyGamma: special.polygamma,
     ps.Identity: lambda x: x,
     ps.Switch: np.where,
     ps.Clip: np.clip,
