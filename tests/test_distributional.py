@@ -108,7 +108,9 @@ def test_separation_in_the_chance_of_a_count(value, limit):
     data.loc[data["g"] == "c", "y"] = value
     fits = tp.fit(model, data, seed=1, draws=500)
     assert (codes(fits.ml), estimates(fits.ml)["psi~g[T.c]"]) == ({"separation"}, limit)
-    assert np.isfinite(fits.summary()[["map", "bayes"]].xs("estimate", axis=1, level=1)).all(None)
+    assert np.isfinite(fits.summary()[["map", "bayes"]].xs("estimate", axis=1, level=1)).all(
+        axis=None
+    )
     rate = np.exp(estimates(fits.ml)["Intercept"])
     assert fits.ml.predict({"x": [0], "g": ["c"]})["mean"].item() == pytest.approx(
         rate * (value > 0)

@@ -94,9 +94,10 @@ def noise(rows, columns):
 @pytest.mark.parametrize(
     ("model", "data"),
     [
-        (
+        pytest.param(
             tp.Regression("y ~ .", "bernoulli", priors={"coefficients": normal(0, 100)}),
             noise(30, 14).assign(y=lambda d: d["x0"] > 0),
+            marks=pytest.mark.slow,
         ),
         (
             tp.Regression(
