@@ -202,11 +202,11 @@ def test_a_cholesky_factor():
 @pytest.mark.slow
 def test_the_compiled_density_equals_the_interpreted_one():
     with np.errstate(all="ignore"):
-        density = custom(two_measures).bind(line()).density("bayes")
-        point = density.start + 0.3
+        plan = custom(two_measures).bind(line()).sampling_plan()
+        point = plan.density.start + 0.3
         assert_allclose(
-            np.hstack(density.fast_gradient()(point)),
-            np.hstack([x[0] for x in density.gradient(point[None])]),
+            np.hstack(plan.gradient()(point)),
+            np.hstack([x[0] for x in plan.density.gradient(point[None])]),
         )
 
 

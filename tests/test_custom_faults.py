@@ -259,8 +259,8 @@ for fit in (
     print(fit.log_predictive(data[:2]).tolist())
     print(fit.simulate(data[:2], 2, seed=1).to_numpy().tolist())
 for model in (custom(straight), tp.NormalNormal(0.1, 0.7, 1.3, "y")):  # what NUTS compiles
-    density = model.bind(data).density("bayes")
-    print(*(f"{x:.11g}" for x in np.hstack(density.fast_gradient()(density.start + 0.1))))
+    plan = model.bind(data).sampling_plan()
+    print(*(f"{x:.11g}" for x in np.hstack(plan.gradient()(plan.density.start + 0.1))))
 assert pytensor.config.floatX == sys.argv[1]
 """
 

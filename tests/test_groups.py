@@ -254,13 +254,15 @@ def test_the_posterior_is_exact_and_not_laplace(size, sampler):
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_both_samplers_agree_on_crossed_correlated_effects(family):
     model, data = tp.Regression(EVERYTHING, family), crossed(family, 150)
+    fit = tp.fit_bayes(model, data, seed=2)
+    assert not codes(fit) - {"wide_posterior", "overdispersion"}
     nuts, chain = (
-        tp.fit_bayes(model, data, seed=1, sampler=s).summary() for s in ("nuts", "independence")
+        (fit if fit.sampler == s else tp.fit_bayes(model, data, seed=1, sampler=s)).summary()
+        for s in ("nuts", "independence")
     )
     assert (
         abs(nuts["estimate"] - chain["estimate"]) < 4.5 * np.hypot(nuts["mcse"], chain["mcse"])
     ).all()
-    assert not codes(tp.fit_bayes(model, data, seed=2)) - {"wide_posterior", "overdispersion"}
 
 
 @pytest.mark.parametrize(
