@@ -71,7 +71,7 @@ class Profile:
         self._found: dict[float, tuple[Array, float]] = {}
 
     def _at(self, target: float, tolerance: float) -> tuple[Array, float]:
-        """The best point near a target, and its height less the maximum.
+        """The best point near a target, and its height less the maximum, if that was found.
 
         It is remembered, since a second search might find another local maximum.
         """
@@ -81,15 +81,19 @@ class Profile:
                 [held.start, self._top.point, *(self._found[t][0] for t in nearest[:1])]
             )
             held.target = target
-            point = maximise(held, starts[held.value(starts).argmax()], tolerance, steps=30).point
-            self._found[target] = point, self._density.value(point[None])[0] - self._top.value
+            best = maximise(held, starts[held.value(starts).argmax()], tolerance, steps=30)
+            height = self._density.value(best.point[None])[0] - self._top.value
+            # A search that stalled with the whole fall still to gain has shown no fall at all.
+            stalled = max(1, -height) < best.decrement < np.inf
+            self._found[target] = best.point, np.nan if stalled else height
         return self._found[target]
 
     def inner_end(self, upward: bool, level: float) -> float | None:
         """For an estimate on the upper or the lower boundary; None if the profile never falls."""
 
         def margin(target: float) -> float:
-            return float(max(self._at(target, 1e-6)[1] + special.chdtri(1, 1 - level) / 2, -1e3))
+            height = np.nan_to_num(self._at(target, 1e-6)[1])
+            return float(max(height + special.chdtri(1, 1 - level) / 2, -1e3))
 
         if not np.isfinite(self._held.stiffness):
             return None
