@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from triptych import seeds
 from triptych.errors import Finding, TriptychError
 from triptych.inference.bayes import posterior
 from triptych.inference.comparing.evidence import log_integral
@@ -42,7 +43,9 @@ def evidence_ratios(
             # Without some row there may be no model, which leaves its ratio unknown.
             with suppress(TriptychError), inner_work():
                 other = others[i]()
-                ratios[i] = log_integral(other, partial(posterior, other, sampling, stream), stream)
+                ratios[i] = log_integral(
+                    other, partial(posterior, other, sampling, seeds.settled(stream)), stream
+                )
             advance(1)
     return np.asarray(ratios - own)
 
