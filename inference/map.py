@@ -32,7 +32,8 @@ def regularisation_path(problem: Problem, scales: Array) -> tuple[Array, list[Fi
     with progress("Path", len(scales)) as advance:
         for density in densities:
             optimum = maximise(density, point, tolerance=1e-9)
-            point = optimum.point
+            while density.refine(point := optimum.point):
+                optimum = maximise(density, point, tolerance=1e-9)
             [theta] = density.parameters(point[None])
             theta[list(density.degeneracy.limits)] = list(density.degeneracy.limits.values())
             thetas.append(theta)

@@ -87,7 +87,7 @@ def _moved(density: Density, point: Array, step: Array) -> Array:
 
 def _length(density: Density, point: Array, value: float, step: Array, stretch: bool) -> float:
     """A multiple of the step that rises, or zero. With `stretch` it may be several steps."""
-    length, noise = 1.0, 1e-13 * abs(value)
+    length, noise = 1.0, 1e-13 * abs(value) + density.error
     for _ in range(50):
         [reached] = density.value((point + length * step)[None])
         if np.isfinite(reached) and reached > value - noise:
@@ -116,14 +116,15 @@ def maximise(
         step, decrement = _step(density, point, gradient, hessian)
         # Newton's method closes in quadratically. Anything slower is rounding or a plateau.
         slow = decrement > 0.05 * previous
-        if decrement < (tolerance or (1e-11 * np.clip(abs(value), 1, 3e6)) ** 2) or (
-            slow and decrement < 1e-10
+        rounding = 1e-10 if density.error else (1e-11 * np.clip(abs(value), 1, 3e6)) ** 2
+        if decrement < (tolerance or rounding) or (
+            slow and decrement < (1e-8 if density.error else 1e-10)
         ):
             return Optimum(_moved(density, point, step * (not slow)), value, hessian, decrement)
         previous = decrement
         if decrement < 1 and not slow:  # the full step is all but sure to maximise
             ahead = density.curvature(trial := _moved(density, point, step))
-            if ahead[0] > value - 1e-12 * abs(value) - 1e-9:
+            if ahead[0] > value - 1e-12 * abs(value) - 1e-9 - density.error:
                 point, (value, gradient, hessian) = trial, ahead
                 continue
         length = _length(density, point, value, step, stretch=slow and density.kinks is None)
@@ -170,4 +171,5 @@ class Restricted(Density):
 
     def curvature(self, point: Array) -> tuple[float, Array, Array]:
         value, gradient, hessian = self._density.curvature(self.parameters(point))
+        self.error = self._density.error
         return value, gradient @ self._basis, self._basis.T @ hessian @ self._basis

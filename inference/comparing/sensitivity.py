@@ -31,7 +31,7 @@ def sensitivity(result: Result) -> tuple[pd.DataFrame, list[Finding]]:
     )
     for name, heights in (
         ("prior", problem.prior.log_density(theta)),
-        ("likelihood", problem.log_likelihood(theta)),
+        ("likelihood", problem.rough_log_likelihood(theta)),
     ):
         table[name] = np.zeros(len(values))
         if np.ptp(heights) > 1e-9:

@@ -7,6 +7,7 @@ import numpy as np
 from triptych.errors import Finding, NoEstimateError, listing
 from triptych.inference.optimising.modes import Mode, at_kink
 from triptych.inference.optimising.point import PointEstimate
+from triptych.inference.optimising.satterthwaite import satterthwaite
 from triptych.models.newton import covariance_root
 from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.density import Density, Method, with_latent
@@ -103,7 +104,7 @@ def estimate(
     elif not mode.interior:
         point, limits, findings = _beyond_the_mode(problem, density, mode)
     unbounded = degeneracy.unbounded or bool(collapsed)
-    if not optimum.converged and not unbounded:
+    if not (optimum.converged or unbounded or degeneracy.held):
         if not np.isfinite(optimum.value):
             raise NoEstimateError("The search met a density that is not a number. Check the model.")
         message = (
@@ -111,6 +112,12 @@ def estimate(
             "the model is smooth and identified, and that its priors are of the data's scale."
         )
         findings.append(Finding("not_converged", message))
+    if density.doubtful and mode.interior and not degeneracy.held:
+        message = (
+            "The groups' effects are too many, or too far from normal, to integrate out "
+            "accurately, so these estimates may be off by part of a standard error. Bayes is exact."
+        )
+        findings.append(Finding("approximate", message))
     others = [other for other in others if other.optimum.value > optimum.value - 10]
     if others and not unbounded:
         message = (
@@ -122,19 +129,20 @@ def estimate(
 
     [theta] = _padded(with_latent(density, point[None]), layout.size)
     root = _padded(_root(density, optimum.point, mode.regular, optimum.hessian).T, layout.size).T
-    if density.latent is not None:
-        root = np.hstack([root, density.latent.covariance_root(optimum.point)])
+    if density.latent and (own := density.latent.covariance_root(optimum.point)) is not None:
+        root = np.hstack([root, own])
     reported, limits = theta.copy(), {**limits, **degeneracy.limits}
     reported[list(limits)] = list(limits.values())
     known = ~np.isin(np.arange(layout.size), list(limits))
     if density.kinks is not None:
         known[density.kinks.places[at_kink(density, optimum.point)]] = False
-    if unbounded:
+    if unbounded or degeneracy.held:
         known, root = layout.fixed, np.full((layout.size, 1), np.nan)
     if (theory := density.residual_theory) is not None:  # from ML's variance to the unbiased one
-        root[np.arange(layout.size) != theory.sigma] *= np.sqrt(problem.count / theory.df)
+        root[np.arange(layout.size) != theory.sigma] *= np.sqrt(theory.divisor / theory.df)
     null_space = np.zeros((0, 0)) if degeneracy.null_space is None else degeneracy.null_space
     [height] = problem.log_likelihood(density.parameters(optimum.point[None]))
+    height = optimum.value if density.restricted else height
     return PointEstimate(
         problem,
         method,
@@ -147,4 +155,5 @@ def estimate(
         density.size,
         theory,
         (*degeneracy.findings, *findings, *problem.review(theta)),
+        None if unbounded else satterthwaite(density, mode),
     )

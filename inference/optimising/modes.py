@@ -71,9 +71,9 @@ def _probe(density: Density, optimum: Optimum, direction: Array) -> tuple[int, i
     """How many probes stay level ahead and behind, and a higher point if they met one."""
     points = optimum.point + np.array([_PROBES, -_PROBES])[:, :, None] * direction
     values = density.value(points.reshape(-1, density.size)).reshape(2, -1)
-    fallen = np.cumsum(~(values > optimum.value - 1e-3), axis=1) > 0
+    fallen = np.cumsum(~(values > optimum.value - 1e-3 - density.error), axis=1) > 0
     values[fallen | ~np.isfinite(values)] = -np.inf
-    higher = values.max() > optimum.value + 1e-7 + 1e-12 * abs(optimum.value)
+    higher = values.max() > optimum.value + 1e-7 + 1e-12 * abs(optimum.value) + density.error
     ahead, behind = (~fallen).sum(axis=1).tolist()
     return (
         ahead,
@@ -111,7 +111,7 @@ def _classify(density: Density, optimum: Optimum) -> Mode | Array:
     )
 
 
-def _settle(density: Density, start: Array, tolerance: float | None, steps: int = 200) -> Mode:
+def settle(density: Density, start: Array, tolerance: float | None, steps: int = 200) -> Mode:
     for _ in range(10):
         density.rescale(start)
         optimum = maximise(density, start, tolerance, steps)
@@ -129,6 +129,14 @@ def _same(mode: Mode, other: Mode) -> bool:
     if abs(mode.optimum.value - other.optimum.value) > 1e-2:
         return False
     return not (mode.interior and other.interior) or abs(gap @ mode.optimum.hessian @ gap) < 0.1
+
+
+def _distinct(modes: list[Mode]) -> list[Mode]:
+    distinct: list[Mode] = []
+    for mode in sorted(modes, key=lambda mode: -np.round(mode.optimum.value, 6)):
+        if not any(_same(mode, other) for other in distinct):
+            distinct.append(mode)
+    return distinct
 
 
 def find_modes(
@@ -157,9 +165,9 @@ def find_modes(
     if search is not None:
         density.rescale(starts[0])
         starts[0] = search(density, starts[0])
-    modes = [_settle(density, start, tolerance) for start in starts]
+    modes = [settle(density, start, tolerance) for start in starts]
     if not all(mode.interior for mode in modes):
-        modes += [_settle(density, start, tolerance) for start in density.degeneracy.restarts(rng)]
+        modes += [settle(density, start, tolerance) for start in density.degeneracy.restarts(rng)]
     modes = [mode for mode in modes if not density.degeneracy.spurious(mode.optimum.point)] or modes
     top = max(range(len(modes)), key=lambda i: modes[i].optimum.value)
 
@@ -171,10 +179,9 @@ def find_modes(
     if (
         not arrived(modes[top]) and density.cost < costs.COSTLY_SEARCH
     ):  # perhaps it is in a long, curved valley
-        modes[top] = _settle(density, modes[top].optimum.point, tolerance, steps=2000)
+        modes[top] = settle(density, modes[top].optimum.point, tolerance, steps=2000)
     sound = [mode for mode in modes if arrived(mode)]
-    distinct: list[Mode] = []
-    for mode in sorted(sound or modes, key=lambda mode: -np.round(mode.optimum.value, 6)):
-        if not any(_same(mode, other) for other in distinct):
-            distinct.append(mode)
-    return distinct if sound else distinct[:1]
+    distinct = _distinct(sound) or _distinct(modes)[:1]
+    while density.refine(distinct[0].optimum.point):
+        distinct = _distinct([settle(density, mode.optimum.point, tolerance) for mode in distinct])
+    return distinct

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from triptych.errors import Finding
 from triptych.inference.optimising.profile import profile_ends
-from triptych.inference.predicting.forecast import Forecast, PlugIn
+from triptych.inference.optimising.satterthwaite import Satterthwaite
+from triptych.inference.predicting.forecast import Forecast
+from triptych.inference.predicting.plug_in import PlugIn, Uncertainty
 from triptych.inference.result import Estimate
 from triptych.models.numerics.arrays import Array
 from triptych.models.numerics.ranges import Ranges
-from triptych.models.protocol.density import Method, ResidualTheory
+from triptych.models.protocol.density import Method, ResidualTheory, Variances
 from triptych.models.protocol.problem import Problem
 from triptych.models.protocol.rows import Rows
 
@@ -35,48 +39,84 @@ class PointEstimate(Estimate):
     free_parameters: int
     residual_theory: ResidualTheory | None
     findings: tuple[Finding, ...]
+    satterthwaite: Satterthwaite | None = None
+    effects_in_root: bool = False
+    """Whether `root` has the group effects' own variances too, as in files before format 3."""
     _profiles: dict[float, dict[int, float]] = field(default_factory=dict, init=False)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_variances"}
+
+    @cached_property
+    def _variances(self) -> Variances | None:
+        variances = None if self.effects_in_root else self.problem.variances(self.theta)
+        if variances is None or (theory := self.residual_theory) is None:
+            return variances
+        return lambda slopes: variances(slopes) * theory.divisor / theory.df
+
     @property
-    def _df(self) -> float:
-        return np.inf if self.residual_theory is None else self.residual_theory.df
+    def _uncertainty(self) -> Uncertainty:
+        df = np.inf if self.residual_theory is None else self.residual_theory.df
+        return Uncertainty(self.theta, self.root, lambda _: df, lambda: self._variances)
+
+    def _of_coefficients(self, places: Array | None) -> Uncertainty | None:
+        """lmerTest's, at some `places`."""
+        if (own := self.satterthwaite) is None:
+            return None
+        size = len(own.shift)
+        places = np.arange(len(self.theta)) if places is None else places
+        shift, root = (x[np.minimum(places, size - 1)] for x in (own.shift, own.root))
+        inside = places < size
+        return Uncertainty(self.theta[places] + shift * inside, root * inside[:, None], own.df)
+
+    def _wald(self, own: Uncertainty, places: Array, tails: Array) -> Array:
+        """The sd and the ends, on a log or logit scale so that they stay inside the support."""
+        layout, latent = self.problem.layout, None
+        if not layout.shown[places].any() and self._variances is not None:
+            hidden, rows = np.count_nonzero(~layout.shown), np.arange(len(places))
+            columns = places - (layout.size - hidden)
+            latent = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (len(rows), hidden))
+        sd = np.where(self.known[places], own.error(own.root, latent), np.nan)
+        sd[layout.fixed[places]] = 0
+        ranges = Ranges(layout.lower[places], layout.upper[places])
+        centre = ranges.unconstrain(own.centre[None])
+        reach = own.multiples(own.root, tails).T * sd / ranges.slopes(centre)[0]
+        return np.vstack([sd, np.where(sd == 0, own.centre, ranges.constrain(centre + reach))])
+
+    def _boundary_ends(self, level: float) -> dict[int, tuple[float, float]]:
+        layout = self.problem.layout
+        top = self.reported == layout.upper
+        edge = np.flatnonzero(layout.shown & ~self.known & (top | (self.reported == layout.lower)))
+        if not (len(edge) and np.isfinite(self.log_likelihood)):
+            return {}
+        if level not in self._profiles:
+            density, rising = self.problem.density(self.method), {j: top[j] for j in edge.tolist()}
+            self._profiles[level] = profile_ends(density, layout, rising, level)
+        inner, lower, upper = self._profiles[level], layout.lower, layout.upper
+        return {
+            j: (inner.get(j, lower[j]), upper[j]) if top[j] else (lower[j], inner.get(j, upper[j]))
+            for j in edge.tolist()
+        }
 
     def table(self, level: float, places: Array | None = None) -> dict[str, Array]:
-        layout, tails = self.problem.layout, np.array([[(1 - level) / 2], [(1 + level) / 2]])
-        sd = np.where(self.known, np.linalg.norm(self.root, axis=1), np.nan)
-        sd[layout.fixed] = 0
-        # Wald intervals on a log or logit scale, so that they stay inside the support.
-        ranges = Ranges(layout.lower, layout.upper)
-        centre = ranges.unconstrain(self.theta[None])
-        reach = special.stdtrit(self._df, tails) * sd / ranges.slopes(centre)[0]
-        ends = np.where(sd == 0, self.theta, ranges.constrain(centre + reach))
-        if self.residual_theory is not None:
-            sigma = self.residual_theory.sigma
-            squares = self.problem.count * self.theta[sigma] ** 2
-            ends[:, sigma] = np.sqrt(squares / special.chdtri(self._df, tails[:, 0]))
-        top = self.reported == layout.upper
-        edge = np.flatnonzero(~self.known & (top | (self.reported == layout.lower))).tolist()
-        if edge and np.isfinite(self.log_likelihood):
-            if level not in self._profiles:
-                density = self.problem.density(self.method)
-                self._profiles[level] = profile_ends(
-                    density, layout, {j: top[j] for j in edge}, level
-                )
-            ends[:, edge] = layout.lower[edge], layout.upper[edge]
-            for j, end in self._profiles[level].items():
-                ends[0 if top[j] else 1, j] = end
-        columns = {"estimate": self.reported, "sd": sd, "lower": ends[0], "upper": ends[1]}
-        return {k: v[layout.shown if places is None else places] for k, v in columns.items()}
+        tails = np.array([(1 - level) / 2, (1 + level) / 2])
+        chosen = np.flatnonzero(self.problem.layout.shown) if places is None else places
+        found = self._wald(self._uncertainty.of(chosen), chosen, tails)
+        if places is None and (own := self._of_coefficients(chosen)) is not None:
+            found = np.where(own.root.any(axis=1), self._wald(own, chosen, tails), found)
+        if places is None and (theory := self.residual_theory) is not None:
+            squares = theory.divisor * self.theta[theory.sigma] ** 2
+            found[1:, theory.sigma] = np.sqrt(squares / special.chdtri(theory.df, tails))
+        for j, ends in self._boundary_ends(level).items() if places is None else ():
+            found[1:, np.searchsorted(chosen, j)] = ends
+        return dict(
+            zip(("estimate", "sd", "lower", "upper"), (self.reported[chosen], *found), strict=True)
+        )
 
     def forecast(self, rows: Rows) -> Forecast:
-        return PlugIn(
-            rows,
-            self.theta,
-            self.root,
-            self._df,
-            self.null_space,
-            bool(np.isinf(self.reported).any()),
-        )
+        diverges = bool(np.isinf(self.reported).any())
+        small = self._of_coefficients(rows.places)
+        return PlugIn(rows, self._uncertainty, small, self.null_space, diverges)
 
     def draws(self) -> Array:
         return self.reported[None, None]

@@ -52,7 +52,7 @@ class _Held(Density):
             self._density.curvature(point),
             self._with_slope(point),
         )
-        force = self.stiffness * (g - self.target)
+        force, self.error = self.stiffness * (g - self.target), self._density.error
         hessian = hessian + self.stiffness * np.outer(slope, slope)
         return value - force * (g - self.target) / 2, gradient - force * slope, hessian
 
@@ -129,7 +129,8 @@ def profile_ends(
     `rising` says whether its estimate is at the upper boundary. A parameter is missing from the
     result if the profile never falls far enough, or if the work would take minutes.
     """
-    if density.cost * max(density.size, 1) * len(rising) > costs.PROFILE_INTERVALS:
+    work = density.cost * max(density.size, 1) * len(rising)
+    if work > costs.PROFILE_INTERVALS or density.degeneracy.held:
         return {}
     top = find_modes(density)[0].optimum
     ends = {j: Profile(density, layout, j, top).inner_end(up, level) for j, up in rising.items()}

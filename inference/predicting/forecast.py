@@ -20,10 +20,10 @@ from triptych.inference.predicting.moments import (
 )
 from triptych.inference.predicting.quantiles import mixture_quantile, sorted_quantiles
 from triptych.models.numerics.arrays import Array, Random
+from triptych.models.protocol.covariates import Contrast
 from triptych.models.protocol.rows import Rows
 from triptych.runtime import in_threads, slices
 
-_POPULATION = 2048  # draws of an unseen group's effects, for a point estimate
 _SIMULATED = 4000  # draws behind an interval, where a distribution has no CDF
 
 
@@ -38,6 +38,22 @@ def _even_normals(count: int, width: int) -> Array:
 
 def tails(level: float) -> tuple[float, float]:
     return (1 - level) / 2, (1 + level) / 2
+
+
+def average_change(contrast: Contrast, theta: Array) -> Array:
+    """A row for each observed variable or class, and a column for each θ."""
+    weights, names = contrast.weights, range(len(contrast.high.names))
+
+    def block(part: slice) -> Array:
+        which = np.arange(part.start, part.stop)
+        high, low = (
+            np.array([rows.mean(rows.linked_mean(theta, which, k), which, k) for k in names])
+            for rows in (contrast.high, contrast.low)
+        )
+        return np.asarray(weights[part] @ (high - low))
+
+    blocks = slices(len(weights), contrast.high.block / len(theta))
+    return np.asarray(sum(in_threads(block, blocks, len(weights) * len(theta))))
 
 
 class Forecast(ABC):
@@ -80,14 +96,18 @@ class Forecast(ABC):
     @abstractmethod
     def sample(self, draws: int, rng: Random) -> list[Array]: ...
 
-    def summarise(self, quantity: Callable[[Array], Array], rows: Rows, level: float) -> Array:
-        """The estimate, sd and interval of each row of `quantity(θ)`, which is of `rows`."""
+    def summarise(self, contrast: Contrast, level: float) -> Array:
+        """The estimate, sd and interval, for each observed variable or class."""
         raise NotImplementedError
+
+    def cannot_tell(self, rows: Rows) -> Array:
+        """Which of some usable rows the fit cannot speak for."""
+        return np.zeros(rows.usable.sum(), dtype=bool)
 
     @property
     def undetermined(self) -> tuple[Array, tuple[Finding, ...]]:
-        """Which usable rows the fit cannot speak for, and why."""
-        return np.zeros(self.rows.usable.sum(), dtype=bool), ()
+        """The same of its own rows, and why."""
+        return self.cannot_tell(self.rows), ()
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -99,7 +119,9 @@ class Mixture(Forecast):
     """∫ p(y | x, θ) p(θ | D) dθ, as the average over draws of θ."""
 
     def __init__(self, rows: Rows, draws: Array) -> None:
-        self.rows, self.width, self._draws = rows, len(draws), draws
+        self.rows, self.width = rows, len(draws)
+        self.draws = draws if rows.places is None else draws[:, rows.places]
+        """As the rows take them."""
         self._by_median, self._median_effect = np.zeros(rows.usable.sum(), dtype=bool), False
 
     @property
@@ -123,7 +145,7 @@ class Mixture(Forecast):
 
     def _centres(self, means: Array, which: Array, k: int) -> Array:
         heavy = self._heavy(means, k)
-        if (population := self.rows.population_means(self._draws, which)) is not None:
+        if (population := self.rows.population_means(self.draws, which)) is not None:
             new = ~np.isnan(population[:, 0])  # whose spread between groups is real, and no tail
             means = np.where(new[:, None], population, means)
             heavy[new] = strays_from_median(population[new])
@@ -139,8 +161,8 @@ class Mixture(Forecast):
     @cached_property
     def theta(self) -> Array:
         """The draws in a fixed shuffle, so that the first few stand for them all."""
-        order = np.random.default_rng(0).permutation(len(self._draws))
-        return np.asfortranarray(self._completed(self._draws[order]))
+        order = np.random.default_rng(0).permutation(len(self.draws))
+        return np.asfortranarray(self._completed(self.draws[order]))
 
     def mean_draws(self, which: Array, k: int) -> Array:
         if not self.rows.has_mean(k):
@@ -200,95 +222,17 @@ class Mixture(Forecast):
         return np.column_stack([top + np.log(mean), mean**2 * len(self.theta) / squares])
 
     def sample(self, draws: int, rng: Random) -> list[Array]:
-        chosen = np.resize(rng.permutation(len(self._draws)), draws)
-        return self.rows.sample(self._draws[chosen], rng)
+        chosen = np.resize(rng.permutation(len(self.draws)), draws)
+        return self.rows.sample(self.draws[chosen], rng)
 
-    def summarise(self, quantity: Callable[[Array], Array], rows: Rows, level: float) -> Array:
+    def summarise(self, contrast: Contrast, level: float) -> Array:
         # Every draw passes over every row, so large data take fewer of them.
-        enough = max(
-            costs.EFFECT_DRAWS, costs.EFFECT_VALUES // (len(rows.usable) * len(rows.names))
+        rows = contrast.high
+        each = len(rows.usable) * len(rows.names) * (1 + 7 * bool(rows.unseen))
+        values = average_change(
+            contrast, self.theta[: max(costs.EFFECT_DRAWS, costs.EFFECT_VALUES // each)]
         )
-        values = quantity(self.theta[:enough])
         ends = np.quantile(values, tails(level), axis=1)
         self._median_effect |= bool((heavy := self._heavy(values, 0)).any())
         sd = np.where(heavy, np.nan, values.std(axis=1, ddof=1))
         return np.column_stack([centres(values, heavy), sd, *ends])
-
-
-class PlugIn(Mixture):
-    """p(y | x, θ̂). Only the interval of the mean carries θ̂'s uncertainty, by the delta method."""
-
-    _STEP = 1e-3
-
-    def __init__(
-        self, rows: Rows, theta: Array, root: Array, df: float, null_space: Array, diverges: bool
-    ) -> None:
-        super().__init__(rows, np.tile(theta, (_POPULATION if rows.unseen else 1, 1)))
-        self._df, self._null_space = df, null_space
-        self._diverges = diverges
-        self._root, self.width = root, self.width + 2 * root.shape[1] + 1
-
-    def _centres(self, means: Array, which: Array, k: int) -> Array:
-        return np.asarray(means.mean(axis=1))
-
-    def _around(self, root: Array) -> Array:
-        """θ̂, then a small step ahead and behind along each column. An unseen group is typical."""
-        steps = self._STEP * np.vstack([np.zeros(len(root)), root.T, -root.T])
-        theta, unseen = self._draws[0] + steps, self.rows.unseen
-        return self.rows.complete(theta, np.zeros((len(theta), unseen))) if unseen else theta
-
-    def _delta(self, values: Array) -> tuple[Array, Array]:
-        """From a quantity at the perturbed θ to its value and standard error."""
-        ahead, behind = np.split(values[:, 1:], 2, axis=1)
-        change = np.where(ahead == behind, 0, ahead - behind)
-        return values[:, 0], np.linalg.norm(change, axis=1) / (2 * self._STEP)
-
-    @cached_property
-    def _perturbed(self) -> Array:
-        return self._around(self._root)
-
-    def _means_at(self, q: Array, which: Array, k: int) -> Array:
-        linked, error = self._delta(self.rows.linked_mean(self._perturbed, which, k))
-        if self.rows.unseen:
-            error = np.hypot(error, self.rows.linked_mean(self.theta, which, k).std(axis=1))
-        linkeds = linked[:, None] + error[:, None] * special.stdtrit(self._df, q)
-        return self.rows.mean(linkeds, which, k)
-
-    def mean_draws(self, which: Array, k: int) -> Array:
-        return self._means_at((np.arange(1000) + 0.5) / 1000, which, k)
-
-    def centre(self, which: Array, k: int, level: float) -> Array:
-        mean, ends = self.mean(which, k), self._means_at(np.array(tails(level)), which, k)
-        if self._diverges:  # a separated row's interval is not a point
-            linked = self.rows.linked_mean(self._perturbed[:1], which, k)[:, 0]
-            ends[(ends[:, 0] == ends[:, 1]) & (linked > 1e3), 0] = np.nan
-            ends[(ends[:, 0] == ends[:, 1]) & (linked < -1e3), 1] = np.nan
-        return np.column_stack([mean, ends])
-
-    def log_density(self, which: Array) -> Array:
-        found = super().log_density(which)  # a huge θ stands in for an infinite one
-        return np.where(self._diverges & (found < -1e5), -np.inf, found)
-
-    def summarise(self, quantity: Callable[[Array], Array], rows: Rows, level: float) -> Array:
-        root, places = self._root, rows.support
-        if (
-            places is not None and len(places) < root.shape[1]
-        ):  # as few columns have that covariance
-            root = np.zeros((len(root), len(places)))
-            root[places] = np.linalg.qr(self._root[places].T, "r").T
-        value, error = self._delta(quantity(self._around(root)))
-        ends = value[:, None] + error[:, None] * special.stdtrit(self._df, tails(level))
-        return np.column_stack([value, error, ends])
-
-    @cached_property
-    def undetermined(self) -> tuple[Array, tuple[Finding, ...]]:
-        if not len(self._null_space) or not self.rows.usable.any():
-            return np.zeros(self.rows.usable.sum(), dtype=bool), ()
-        mixed = np.random.default_rng(0).uniform(1, 2, len(self._null_space)) @ self._null_space
-        flags = self.rows.moved_by(mixed)
-        message = (
-            f"{flags.sum():,} rows break a relation between columns that held in fitting, so an "
-            "aliased coefficient would decide their prediction. They get NaN; MAP and Bayes can "
-            "predict them."
-        )
-        return flags, (Finding("aliased", message),) if flags.any() else ()

@@ -63,7 +63,8 @@ def inference_data(result: Result) -> xr.DataTree:
         if weights.sum() * len(result.flat) <= _MOST_POINTWISE and not (weights % 1).any():
             # A frequency counts as equal rows, each of which ArviZ must leave out on its own.
             repeats = np.repeat(np.arange(len(weights)), weights.astype(int))
-            pointwise = Mixture(rows, result.flat).by_block(partial(rows.log_density, result.flat))
+            forecast = Mixture(rows, result.flat)
+            pointwise = forecast.by_block(partial(rows.log_density, forecast.draws))
             name, (dims, _) = next(iter(observed.items()))
             values = ("chain", "draw", dims[0]), pointwise[repeats].T.reshape(*draws.shape[:2], -1)
             variables = {name if len(observed) == 1 else "rows": values}

@@ -27,7 +27,7 @@ from triptych.models.protocol.layout import Block, Layout
 from triptych.models.protocol.plans import Nuts
 from triptych.models.protocol.prior import PriorDistribution
 from triptych.models.protocol.problem import Outcome, Problem
-from triptych.models.protocol.rows import Rows
+from triptych.models.protocol.rows import Groups, Rows
 from triptych.runtime import exclusive
 
 
@@ -133,7 +133,7 @@ class ConjugateProblem(Sufficient, Problem, ClosedForm):
         """PyMC has the levels last, and θ the segments."""
         return {name: np.moveaxis(v.T, -1, 0) for name, v in self.layout.split(theta).items()}
 
-    def rows(self, new: Any, scored: bool = False) -> Rows:
+    def rows(self, new: Any, scored: bool = False, groups: Groups = None) -> Rows:
         return ConjugateRows(self, new, scored)
 
     def log_likelihood(self, theta: Array) -> Array:

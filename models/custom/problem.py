@@ -29,7 +29,7 @@ from triptych.models.protocol.layout import Layout, variable_name
 from triptych.models.protocol.plans import Compound, Nuts, SamplingPlan
 from triptych.models.protocol.prior import PriorDistribution
 from triptych.models.protocol.problem import Model, Outcome, Problem, with_rows
-from triptych.models.protocol.rows import Rows
+from triptych.models.protocol.rows import Groups, Rows
 from triptych.runtime import exclusive
 
 
@@ -186,7 +186,12 @@ class CustomProblem(Problem):
         }
         return _CustomCovariates(self, numeric)
 
-    def rows(self, new: Any, scored: bool = False) -> Rows:
+    def rows(self, new: Any, scored: bool = False, groups: Groups = None) -> Rows:
+        if groups not in (None, "fitted"):
+            raise ModelError(
+                f"groups={groups!r} needs a tp.Regression: only `build` knows which variables of a "
+                "Custom are a group's. Its new groups get a draw from their prior."
+            )
         return CustomRows(self.observables, None if new is None else tables.as_frame(new), scored)
 
     def state(self) -> dict[str, Any]:

@@ -17,7 +17,6 @@ from triptych.models.numerics.arrays import Array, Tensor
 class Beta(Family):
     links = ("logit", "probit", "cloglog")
     auxiliaries = (precision("nu", noiseless=math.inf),)
-    takes_groups = False
     cost = 40.0
 
     def log_density(self, y: Tensor, size: Tensor, *arguments: Tensor) -> Tensor:

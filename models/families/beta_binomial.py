@@ -12,7 +12,6 @@ from triptych.models.numerics.arrays import Array, Tensor
 class BetaBinomial(Binomial):
     auxiliaries = (precision("nu"),)
     overdispersed = None
-    takes_groups = False
     cost = 90.0
 
     def log_density(self, y: Tensor, size: Tensor, *arguments: Tensor) -> Tensor:

@@ -16,7 +16,6 @@ class Categorical(Family):
     links = ("logit",)
     reads = "classes"
     discrete = True
-    takes_groups = False
     cost = 6.0
 
     def log_density(self, y: Tensor, size: Tensor, *arguments: Tensor) -> Tensor:

@@ -103,12 +103,12 @@ class Family(ABC):
     size_from: ClassVar[Literal["trials", "event"] | None] = None
     discrete: ClassVar[bool] = False
     unimodal: ClassVar[bool] = True
+    in_mean: ClassVar[tuple[str, ...]] = ()
+    """The auxiliaries that `linked_mean` reads."""
     explosive_mean: ClassVar[bool] = False
     """Whether the mean grows with the spread faster than a posterior's tail falls."""
     least_squares: ClassVar[bool] = False
     """Whether η enters only through the squared residual."""
-    takes_groups: ClassVar[bool] = True
-    """Whether the density is log-concave in one η, as the Laplace approximation needs."""
     overdispersed: ClassVar[str | None] = None
     """The family to turn to when the data spread more than `variance` allows."""
     cost: ClassVar[float] = 3.0
@@ -135,6 +135,10 @@ class Family(ABC):
     def linked_mean(self, eta: Array, *auxiliaries: Array) -> Array:
         """The link of the mean."""
         return eta
+
+    def mean_reads(self, place: int) -> bool:
+        """Whether the mean depends on that argument of the density."""
+        return place < self.leading or self.auxiliaries[place - self.leading].name in self.in_mean
 
     def mean(self, linked: Array, size: Array) -> Array:
         return self.link.inverse(linked)

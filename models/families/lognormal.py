@@ -14,6 +14,7 @@ from triptych.models.numerics.arrays import Array, Tensor
 
 class LogNormal(Durations):
     auxiliaries = (SIGMA,)
+    in_mean = ("sigma",)
     explosive_mean = True
 
     def log_density(self, y: Tensor, size: Tensor, *arguments: Tensor) -> Tensor:

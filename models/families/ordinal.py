@@ -15,7 +15,6 @@ class Ordinal(Family):
     links = ("logit",)
     reads = "ordered"
     discrete = True
-    takes_groups = False
     cost = 9.0
 
     def log_density(self, y: Tensor, size: Tensor, *arguments: Tensor) -> Tensor:

@@ -97,11 +97,20 @@ def cases(family: Family, y: Array, size: Array) -> list[tuple[RowDensity, Any]]
 def by_row(
     family: Family, y: Array, size: Array, arguments: list[Array], *wanted: tuple[int, ...]
 ) -> list[Array]:
-    """The density or its derivatives, unsummed. Arguments are (rows, draws), or (draws,)."""
-    results = [np.empty(arguments[0].shape) for _ in wanted]
-    for density, rows in cases(family, y, size):
-        own = [x[rows] if x.ndim == 2 else x for x in arguments]
-        values = density.whole.derivatives(*wanted)(y[rows, None], size[rows, None], *own)
+    """The density or its derivatives, unsummed and not to be written to.
+
+    An argument has an axis of rows and then those of draws, or only the latter if all rows share it.
+    """
+    shape = np.broadcast_shapes(*(x.shape for x in arguments))
+    found, upright = cases(family, y, size), (-1, *[1] * (len(shape) - 1))
+    results = [np.empty(shape) for _ in wanted if len(found) > 1]
+    for density, rows in found:
+        own = [x[rows] if x.ndim == len(shape) else x for x in arguments]
+        values = density.whole.derivatives(*wanted)(
+            y[rows].reshape(upright), size[rows].reshape(upright), *own
+        )
+        if not results:
+            return [x if np.shape(x) == shape else np.broadcast_to(x, shape) for x in values]
         for result, value in zip(results, values, strict=True):
             result[rows] = value
     return results

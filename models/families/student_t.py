@@ -17,7 +17,6 @@ class StudentT(Family):
     links = ("identity",)
     auxiliaries = (SIGMA, NU)
     unimodal = False
-    takes_groups = False
 
     def log_density(self, y: Tensor, size: Tensor, *arguments: Tensor) -> Tensor:
         eta, sigma, nu = arguments

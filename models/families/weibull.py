@@ -16,6 +16,7 @@ from triptych.models.numerics.arrays import Array, Tensor
 
 
 class Weibull(Durations):
+    in_mean = ("alpha",)
     explosive_mean = True
     auxiliaries = (
         Auxiliary(

@@ -20,8 +20,8 @@ PSI = Auxiliary(
 
 class _ExtraZeros(Counts):
     counts: type[Family]
+    in_mean = ("psi",)
     unimodal = False
-    takes_groups = False
     cost = 5.0
 
     def log_density(self, y: Tensor, size: Tensor, *arguments: Tensor) -> Tensor:

@@ -79,6 +79,13 @@ class Formula:
                 columns[name] = columns.get(name, False) or forced
         return columns | dict.fromkeys(self.groupings, True)
 
+    @cached_property
+    def labels(self) -> set[str]:
+        """The columns that only say which group a row is in, and are in no term besides."""
+        factors = [f for side in self.sides for term in (*side.terms, side.offsets) for f in term]
+        factors += [f for side in self.sides for g in side.groups for term in g.terms for f in term]
+        return set(self.groupings) - {name for factor in factors for name in factor.columns}
+
     @property
     def groupings(self) -> list[str]:
         """The columns that say which group a row is in."""

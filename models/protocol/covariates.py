@@ -11,11 +11,14 @@ import pandas as pd
 
 from triptych.errors import ModelError, choices
 from triptych.models.numerics.arrays import Array
-from triptych.models.protocol.rows import Rows
+from triptych.models.protocol.rows import Groups, Rows
 
 
 class Contrast(NamedTuple):
-    """An effect: the mean of `high` less that of `low`, summed over the rows with `weights`."""
+    """An effect: the mean of `high` less that of `low`, summed over the rows with `weights`.
+
+    All the rows of one column's contrasts take the same `places`.
+    """
 
     label: str
     high: Rows
@@ -47,7 +50,7 @@ class Covariates:
     """The fitted rows, or a conjugate problem's segments."""
     numeric: dict[str, bool]
     """The columns, and whether each is a number rather than a set of levels."""
-    rows: Callable[[Any], Rows]
+    rows: Callable[[Any, bool, Groups], Rows]
     units: dict[str, Any] = field(default_factory=dict)
     """The trials or exposure that a row stands for."""
     divisible: ClassVar[bool] = True
@@ -59,15 +62,17 @@ class Covariates:
                 f"{column!r} is not a predictor's name. {choices(column, map(str, self.numeric))}"
             )
 
-    def contrasts(self, column: str) -> Iterator[Contrast]:
+    def contrasts(self, column: str, groups: Groups) -> Iterator[Contrast]:
         """The comparisons that make up the effect of a column, made one at a time."""
         raise ModelError("`effects` needs a tp.Regression.")
 
-    def grid(self, new: pd.DataFrame, column: str) -> Grid:
-        return Grid(self.rows(new), self.units)
+    def grid(self, new: pd.DataFrame, column: str, groups: Groups) -> Grid:
+        return Grid(self.rows(new, False, groups), self.units)
 
     def scatter(self, chosen: Array, new: pd.DataFrame) -> Scatter:
-        return Scatter(np.asarray(self.rows(None).observed)[:, chosen], np.zeros(len(chosen), bool))
+        return Scatter(
+            np.asarray(self.rows(None, True, None).observed)[:, chosen], np.zeros(len(chosen), bool)
+        )
 
     def depends_on_order(self) -> bool:
         """Whether a row's place in the table, and not only its values, enters its density."""

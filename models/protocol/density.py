@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from types import MappingProxyType
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from triptych.errors import Finding
 from triptych.models.numerics.arrays import Array, Random
 
 type Method = Literal["ml", "map", "bayes"]
+type Variances = Callable[[Any], Array]
+"""Of sums of the latent variables given the parameters, from a sparse matrix with a row for each."""
 
 
 class Kinks(NamedTuple):
@@ -41,6 +43,18 @@ class ResidualTheory(NamedTuple):
 
     df: float
     sigma: int
+    divisor: float
+    """Of the residual sum of squares, in sigma's estimate."""
+
+
+class Restriction(NamedTuple):
+    """Where a normal outcome has groups: REML's density, in the coordinates of ML's."""
+
+    density: Density
+    coefficients: Array
+    """Which coordinates are the mean's."""
+    covariance: Callable[[Array], Array]
+    """Of those, at a point."""
 
 
 class Degeneracy:
@@ -53,6 +67,9 @@ class Degeneracy:
     """Directions in θ, as rows, that the data cannot see."""
     unbounded: bool = False
     """Whether the density is infinite at those limits."""
+
+    held: bool = False
+    """Whether a parameter is only held far toward its limit, so that the search is a rough one."""
 
     def recession(self, point: Array) -> Recession | None:
         """Asked where a search has ended on a plateau."""
@@ -79,16 +96,16 @@ class Degeneracy:
         return ()
 
 
-class Latent(ABC):
+class Latent:
     """Variables that a density has integrated out, with which θ ends."""
 
     def modes(self, points: Array) -> Array:
         """Their conditional modes, unless the density's `parameters` have them already."""
         return np.zeros((len(points), 0))
 
-    @abstractmethod
-    def covariance_root(self, point: Array) -> Array:
-        """Columns in θ whose squares sum to their conditional variances."""
+    def covariance_root(self, point: Array) -> Array | None:
+        """Of their conditional covariance, as columns in θ, unless the problem has `variances`."""
+        return None
 
 
 class Density(ABC):
@@ -105,10 +122,17 @@ class Density(ABC):
     cost: float
     """Of one point in a batch; see `triptych.costs`."""
 
+    error: float = 0.0
+    """How far its values may be off, where they are sums over nodes."""
+    doubtful: bool = False
+    """Whether that could move an estimate by a tenth of its standard error."""
     kinks: Kinks | None = None
     degeneracy: Degeneracy = Degeneracy()
     latent: Latent | None = None
     residual_theory: ResidualTheory | None = None
+    restriction: Restriction | None = None
+    restricted: bool = False
+    """Whether it is REML's own, so that its height is the log likelihood to report."""
 
     @property
     def size(self) -> int:
@@ -149,7 +173,11 @@ class Density(ABC):
         return self.start[None]
 
     def rescale(self, point: Array) -> None:  # noqa: B027  (most need not)
-        """Learn `units` near a point, where they cannot be known beforehand."""
+        """Learn near a point what cannot be known beforehand, such as `units`."""
+
+    def refine(self, point: Array) -> bool:
+        """At a mode: switch to a dearer and more accurate form, and say so, if there is one."""
+        return False
 
     def rough(self) -> Density | None:
         """A much cheaper density in the same coordinates, whose mode is a good start."""

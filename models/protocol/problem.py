@@ -17,11 +17,11 @@ from triptych.models.data.tables import Table, stack
 from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.closed_form import ClosedForm
 from triptych.models.protocol.covariates import Covariates
-from triptych.models.protocol.density import Density, Method
+from triptych.models.protocol.density import Density, Method, Variances
 from triptych.models.protocol.layout import Layout
 from triptych.models.protocol.plans import SamplingPlan
 from triptych.models.protocol.prior import PriorDistribution
-from triptych.models.protocol.rows import Rows
+from triptych.models.protocol.rows import Groups, Rows
 
 type PenaltyPath = Callable[[Array], list[Density]]
 """From widths of the slopes' priors to MAP's density under each, in shared coordinates."""
@@ -68,6 +68,8 @@ class Outcome:
     """The model in words, for a report."""
     notes: tuple[str, ...] = ()
     """Sentences that a reader of the estimates needs, such as which level is the success."""
+    restriction: frozenset[str] | None = None
+    """Under REML, the outcome and the fixed effects: the likelihood is of what those leave."""
 
 
 class Problem(ABC):
@@ -123,6 +125,18 @@ class Problem(ABC):
     def log_likelihood(self, theta: Array) -> Array:
         """log p(D | θ), constants included."""
 
+    def rough_log_likelihood(self, theta: Array) -> Array:
+        """For thousands of draws, where a dear correction would hardly change their weights."""
+        return self.log_likelihood(theta)
+
+    @property
+    def exact(self) -> Problem | None:
+        """The same without an approximation that the user has asked for, if there is one."""
+        return None
+
+    def check(self, method: Method) -> None:  # noqa: B027  (most have nothing to refuse)
+        """Raise `NoEstimateError` if the method's answer is known to be far from the truth."""
+
     def density(self, method: Method) -> Density:
         """What ML or MAP maximises, short of a closed form. It may raise `NoEstimateError`."""
         raise NotImplementedError
@@ -131,8 +145,12 @@ class Problem(ABC):
     def sampling_plan(self) -> SamplingPlan: ...
 
     @abstractmethod
-    def rows(self, new: Any, scored: bool = False) -> Rows:
+    def rows(self, new: Any, scored: bool = False, groups: Groups = None) -> Rows:
         """Rows to predict, the fitted ones for None. `scored` rows need their outcomes."""
+
+    def variances(self, theta: Array) -> Variances | None:
+        """Of the latent variables about their modes, where a root of those would be too large."""
+        return None
 
     def observed(self) -> tuple[dict[str, tuple[tuple[str, ...], Array]], Rows | None]:
         """The observed variables with their dimensions, and their rows if these can be scored."""

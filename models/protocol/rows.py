@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Literal, cast
 
 import numpy as np
 import pandas as pd
 
-from triptych.errors import Finding
+from triptych.errors import Finding, ModelError, choices
 from triptych.models.numerics.arrays import Array, Random
+
+type Groups = Literal["fitted", "typical", "population"] | None
+"""Whom a mean is of. None is each row's own group, or the population where its column is absent."""
+
+
+def checked_groups(groups: Any) -> Groups:
+    valid = ("fitted", "typical", "population")
+    if groups is not None and not (isinstance(groups, str) and groups in valid):
+        raise ModelError(f"`groups` cannot be {groups!r}. {choices(groups, valid)}")
+    return cast(Groups, groups)
 
 
 class Rows(ABC):
@@ -38,8 +48,22 @@ class Rows(ABC):
     """The rows as they were given, if they could be added to the problem's own."""
     unseen: int = 0
     """How many standard normal draws `complete` needs, for groups that the fit has not met."""
+    places: Array | None = None
+    """The elements of θ that the methods take, where they have no use for the others."""
     block: int = 2**17
     """How many rows times draws to take at once."""
+
+    @property
+    def drawn_mean(self) -> bool:
+        """Whether the mean, and not only the outcome, depends on the draws for unseen groups."""
+        return bool(self.unseen)
+
+    def latent_slopes(self, theta: Array, which: Array, k: int, linked: bool) -> Any:
+        """At one θ, the derivatives of the mean or the `linked` mean in all the fitted effects.
+
+        They are a sparse matrix with a row for each of `which`, or None if no such effect enters.
+        """
+        return None
 
     def complete(self, theta: Array, noise: Array) -> Array:
         """θ, extended with effects for unseen groups. The other methods take this θ."""
@@ -58,7 +82,7 @@ class Rows(ABC):
 
     @property
     def support(self) -> Array | None:
-        """The places in θ that these rows depend on, if that is known."""
+        """Among `places`, those that these rows' means depend on, if that is known."""
         return None
 
     def has_mean(self, k: int) -> bool:

@@ -14,6 +14,7 @@ from triptych.models.data import tables
 from triptych.models.formula.design import Encoder
 from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.covariates import Contrast, Covariates, Grid, Scatter
+from triptych.models.protocol.rows import Groups
 from triptych.models.regression.rows import RegressionRows
 from triptych.models.regression.structure import Structure
 from triptych.models.terms.predictor import Linear, Predictor
@@ -38,18 +39,26 @@ class RegressionCovariates(Covariates):
         numeric = {name: data[name].dtype == float and not forced[name] for name in forced}
         super().__init__(data, numeric, self._rows)
 
-    def _rows(self, new: pd.DataFrame) -> RegressionRows:
-        return RegressionRows(self._structure, new, scored=False)
+    def _rows(
+        self, new: pd.DataFrame, scored: bool = False, groups: Groups = None, whole: bool = False
+    ) -> RegressionRows:
+        return RegressionRows(self._structure, new, scored, groups, whole)
 
-    def contrasts(self, column: str) -> Iterator[Contrast]:
+    def contrasts(self, column: str, groups: Groups) -> Iterator[Contrast]:
         """A number's derivative by central differences, or each level against the first."""
         self.check(column)
+        groups, formula = groups or "population", self._structure.recipe.formula
+        if column in formula.labels and groups != "fitted":
+            raise ModelError(
+                f"{column!r} only names groups, which do not differ in a population. See "
+                '`group_effects()`, or contrast the fitted groups with groups="fitted".'
+            )
         shares = self._structure.response.weights / self._structure.count
         if self.numeric[column]:
-            return iter([self._slope(column, shares)])
-        return self._levels(column, shares)
+            return iter([self._slope(column, shares, groups)])
+        return self._levels(column, shares, groups)
 
-    def _slope(self, column: str, shares: Array) -> Contrast:
+    def _slope(self, column: str, shares: Array, groups: Groups) -> Contrast:
         products = (term for side in self._structure.recipe.formula.sides for term in side.products)
         for factor in (f for term in products for f in term if f.jumps and column in f.columns):
             raise ModelError(
@@ -59,12 +68,13 @@ class RegressionCovariates(Covariates):
         x = self.table[column].to_numpy()
         reach = x.std() or 1.0
         step = 1e-4 * (np.minimum(reach, x) if (x > 0).all() else np.full(len(x), reach))
-        high, low = (self._rows(self.table.assign(**{column: x + h})) for h in (step, -step))
+        moved = (self.table.assign(**{column: x + h}) for h in (step, -step))
+        high, low = (self._rows(table, False, groups, whole=True) for table in moved)
         reason = "the model has no slope there"
         tables.refuse_rows(~(high.usable & low.usable), self.table[column], reason)
         return Contrast(column, high, low, shares / ((x + step) - (x - step)))
 
-    def _levels(self, column: str, shares: Array) -> Iterator[Contrast]:
+    def _levels(self, column: str, shares: Array, groups: Groups) -> Iterator[Contrast]:
         """Only the first level is encoded in every row, and rows that are alike only once.
 
         Another level adds a change in η, which depends on the columns that share a term with this
@@ -80,15 +90,26 @@ class RegressionCovariates(Covariates):
         everything = {*self.numeric, *filter(None, [recipe.trials])} - {column}
         # Under the identity link, the other columns cancel out of a difference.
         additive = structure.family.link_name == "identity"
+        if groups != "fitted":
+            partners, everything = (
+                partners - recipe.formula.labels,
+                everything - recipe.formula.labels,
+            )
         codes, examples = _distinct(self.table, sorted(partners if additive else everything))
         frame, weights = self.table.iloc[examples], np.bincount(codes, shares)
 
         def at(rows: pd.DataFrame, chosen: list[tables.Level]) -> RegressionRows:
             values = pd.array(np.repeat(np.array(chosen, dtype=object), len(rows)), dtype)
             repeated = rows.iloc[np.tile(np.arange(len(rows)), len(chosen))]
-            return self._rows(repeated.assign(**{column: values}))
+            return self._rows(repeated.assign(**{column: values}), False, groups, whole=True)
 
         low, (codes, examples) = at(frame, [first]), _distinct(frame, sorted(partners))
+        varying = [f for own, _ in structure.varying for term in own.terms for f in term]
+        varying += [f for own, _ in structure.varying for f in own.by if groups == "fitted"]
+        if any(column in factor.columns for factor in varying):  # it changes Z as well
+            for level in others:
+                yield Contrast(f"{level} - {first}", at(frame, [level]), low, weights)
+            return
         low.predictors = [p.without_zeros() if isinstance(p, Linear) else p for p in low.predictors]
         few, mixing = self._spanning(column, frame.iloc[examples])
         size = len(few)
@@ -118,9 +139,8 @@ class RegressionCovariates(Covariates):
 
         A plain interaction's change is linear in the columns that the factor multiplies.
         """
-        terms = [
-            (side, term) for side in self._structure.recipe.formula.sides for term in side.products
-        ]
+        sides = self._structure.recipe.formula.sides
+        terms = [(side, term) for side in sides for term in (*side.terms, *zip(side.offsets))]
         encoder = Encoder(frame, self._structure.coding, False)
         features = [np.ones((1, len(frame)))]
         for side, term in terms:
@@ -137,20 +157,19 @@ class RegressionCovariates(Covariates):
         chosen = linalg.qr(basis, mode="r", pivoting=True)[1][: len(basis)]
         return frame.iloc[chosen], np.linalg.solve(basis[:, chosen], basis)
 
-    def grid(self, new: pd.DataFrame, column: str) -> Grid:
-        """For a group not yet met, which speaks for the population as no fitted one does."""
-        recipe, data, held, trials = self._structure.recipe, self.table, dict[str, Any](), None
+    def grid(self, new: pd.DataFrame, column: str, groups: Groups) -> Grid:
+        """By default of the population, unless the picture is of the groups themselves."""
+        recipe, held, trials = self._structure.recipe, dict[str, Any](), None
         if recipe.trials:
             held[recipe.trials] = trials = max(float(new[recipe.trials].iloc[0]), 1.0)
             new = new.assign(**held)
-        unmet = {
-            name: data[name].max() + 1 if data[name].dtype == float else "(new group)"
-            for name in recipe.formula.groupings
-            if name != column and data[name].dtype != "boolean"
-        }
-        if unmet and (rows := self._rows(new.assign(**unmet))).usable.any():
-            return Grid(rows, held | dict.fromkeys(unmet, "a new group"), trials)
-        return Grid(self._rows(new), held, trials)
+        others = sorted(recipe.formula.labels - {column}) if groups != "fitted" else []
+        held |= dict.fromkeys(
+            others, "a typical group" if groups == "typical" else "the population"
+        )
+        if groups is None and column not in recipe.formula.labels:
+            groups = "population"
+        return Grid(self._rows(new.drop(columns=others), False, groups), held, trials)
 
     def scatter(self, chosen: Array, new: pd.DataFrame) -> Scatter:
         structure, family = self._structure, self._structure.family

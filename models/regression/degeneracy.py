@@ -35,15 +35,26 @@ def _refuse_exact_fits(structure: Structure, method: Method) -> None:
             "The predictors fit the outcome exactly, so no noise is left for a formula to explain. "
             "Check that the outcome is not computed from them, or use fewer."
         )
-    for term in structure.grouped if not len(lower) or lower[0] < upper[0] else ():
-        grouping, example = term.grouping, np.empty(len(term.grouping.levels))
-        example[grouping.codes] = response.y
-        constant = (example[grouping.codes] == response.y).all() and len(example) < structure.count
-        if constant and structure.mean.offset is None and "Intercept" in grouping.names:
+    for term in structure.constant_within if not len(lower) or lower[0] < upper[0] else ():
+        if structure.mean.offset is None:
             raise NoEstimateError(
-                f"The outcome is constant within each {grouping.unit!r}, so the groups fit it "
+                f"The outcome is constant within each {term.grouping.unit!r}, so the groups fit it "
                 "exactly and no noise is left. Keep one row for each group, and drop the term."
             )
+
+
+def endless_sds(structure: Structure) -> list[int]:
+    """The places of the group sds that ML takes to infinity: each group is all of one class."""
+    family, response = structure.family, structure.response
+    extreme = family.has_classes or (
+        family.discrete and family.rises_toward(response.y, response.size).all()
+    )
+    if not extreme or not structure.constant_within:
+        return []
+    term = structure.constant_within[-1]
+    return [
+        j for j in term.intercept_sds(len(structure.mean.sets)) if structure.bounds[1, j] == np.inf
+    ]
 
 
 def noiseless_limits(
@@ -90,6 +101,7 @@ class RegressionDegeneracy(Degeneracy):
         method: Method,
         prior: JointPrior | None,
         noiseless: dict[int, float],
+        endless: list[int],
         cost: float,
     ) -> None:
         self._structure, self._frame, self._method, self._prior = structure, frame, method, prior
@@ -115,6 +127,20 @@ class RegressionDegeneracy(Degeneracy):
                 "or with more columns than rows use Bayes."
             )
             self.findings += (Finding("boundary", message),)
+
+        if endless:
+            scaled = [j for j, p in enumerate(structure.parameters) if p.linear or p.role == "sd"]
+            self.limits = (
+                self.limits | dict.fromkeys(scaled, np.nan) | dict.fromkeys(endless, np.inf)
+            )
+            self.limits = {j: x for j, x in self.limits.items() if not structure.layout.fixed[j]}
+            self.held = True
+            message = (
+                f"No group has two different outcomes, so {listing(names[j] for j in endless)} runs "
+                "to infinity, and the coefficients scale with it: they are shown as NaN. Keep one "
+                "row for each group, and drop the term."
+            )
+            self.findings += (Finding("separation", message),)
 
     def restarts(self, rng: Random) -> Iterable[Array]:
         frame, roles = self._frame, [parameter.role for parameter in self._structure.parameters]

@@ -9,13 +9,27 @@ import numpy as np
 
 from triptych.models.distributions.priors import Prior
 from triptych.models.numerics.arrays import Array, Random
-from triptych.models.protocol.density import Density, Kinks, Latent, Method, ResidualTheory
+from triptych.models.protocol.density import (
+    Density,
+    Kinks,
+    Latent,
+    Method,
+    ResidualTheory,
+    Restriction,
+)
 from triptych.models.regression.coordinates import Coordinates
-from triptych.models.regression.degeneracy import RegressionDegeneracy, noiseless_limits
+from triptych.models.regression.degeneracy import (
+    RegressionDegeneracy,
+    endless_sds,
+    noiseless_limits,
+)
+from triptych.models.regression.fitted_rows import FittedRows
 from triptych.models.regression.joint_prior import JointPrior
 from triptych.models.regression.likelihood import Likelihood, ReusedCurvature
+from triptych.models.regression.reml import Reml, restricted
 from triptych.models.regression.structure import Structure
 
+_HUGE_SD = 10.0  # of logits: it stands for infinity in predictions
 _LOG_CONCAVE = {"Normal", "Laplace", "AsymmetricLaplace", "Logistic", "Flat", "HalfFlat"}
 _LOG_CONCAVE |= {"HalfNormal", "TruncatedNormal", "Exponential", "Uniform"}
 
@@ -38,9 +52,12 @@ class RegressionDensity(Density):
     ) -> None:
         self.structure, self._likelihood, self._method = structure, likelihood, method
         self._guess, bounds = guess, structure.bounds.copy()
+        self._sharp_at: Array | None = None
         limits = noiseless_limits(structure, method, prior)
         for place in limits:  # held near its limit, where the others can still be found
             bounds[:, place] = structure.plain[place].start(1e-5 * structure.mean.scale.unit)
+        endless = endless_sds(structure) if method == "ml" else []
+        bounds[:, endless] = _HUGE_SD
         kinked = np.zeros(bounds.shape[1], dtype=bool) if prior is None else prior.kinks.slope > 0
         self.coordinates = frame = Coordinates(
             structure.parameters, bounds, structure.least_squares, prior, structure.count, kinked
@@ -51,21 +68,39 @@ class RegressionDensity(Density):
         if prior is not None:
             self._x = prior.mixing @ frame.origin, prior.mixing @ frame.basis
         self._set_prior(prior)
-        self.degeneracy = RegressionDegeneracy(structure, frame, method, prior, limits, self.cost)
+        self.degeneracy = RegressionDegeneracy(
+            structure, frame, method, prior, limits, endless, self.cost
+        )
         self.latent = None if latent is None else latent(self)
         if method == "ml" and structure.is_least_squares and structure.residual_df > 0:
             [sigma] = structure.plain
             if [*bounds[:, sigma]] == [0, np.inf] and frame.whitened == self.size - 1:
-                self.residual_theory = ResidualTheory(structure.residual_df, sigma)
+                self.residual_theory = ResidualTheory(structure.residual_df, sigma, structure.count)
 
     def _set_prior(self, prior: JointPrior | None) -> None:
         self.prior = prior
         if prior is not None and prior.kinks.slope.any():
             self.kinks = Kinks(*(part[self.coordinates.places] for part in prior.kinks))
 
+    def under_reml(self, rows: Callable[[], FittedRows]) -> RegressionDensity:
+        """The same coordinates, with the mean's coefficients integrated out of the likelihood."""
+        other, frame, theory = copy(self), self.coordinates, self.residual_theory
+        other._likelihood = likelihood = restricted(self.structure, self._likelihood, frame, rows)
+        other.restricted, other.residual_theory = (
+            True,
+            theory and theory._replace(divisor=theory.df),
+        )
+        own = frame.places < self.structure.mean.span.stop
+        if isinstance(likelihood, Reml) and not self.curved[own].any():
+            other.restriction = Restriction(
+                other, own, lambda point: likelihood.covariance(self.gamma(point[None])[0])
+            )
+        return other
+
     def under(self, priors: list[JointPrior]) -> list[Density]:
         """A path: the same coordinates under each of some priors with the same centres."""
-        likelihood, path = ReusedCurvature(self._likelihood), [copy(self) for _ in priors]
+        likelihood, path = self._likelihood, [copy(self) for _ in priors]
+        likelihood = ReusedCurvature(likelihood) if likelihood.has_hessian else likelihood
         for density, prior in zip(path, priors, strict=True):
             density._likelihood = likelihood
             density._set_prior(prior)
@@ -119,10 +154,18 @@ class RegressionDensity(Density):
         return values, gradients
 
     def curvature(self, point: Array) -> tuple[float, Array, Array]:
-        if self.latent is not None:  # a marginal likelihood has no Hessian of its own
+        if not self._likelihood.has_hessian:
+            self.rescale(point)
             return super().curvature(point)
         values, gradients, hessian = self.derivatives(point[None], 2)
         return float(values[0]), gradients[0], hessian
+
+    def rescale(self, point: Array) -> None:
+        """A likelihood that sums over nodes takes as many as it needs there."""
+        if self._sharp_at is None or (np.abs(point - self._sharp_at) > 0.03 * self.units).any():
+            self._likelihood = self._likelihood.near(self.gamma(point[None])[0])
+            self._sharp_at, self.error = point.copy(), self._likelihood.error or self.error
+            self.doubtful = self._likelihood.doubtful
 
     def parameters(self, points: Array) -> Array:
         return self.structure.reported(self.coordinates.theta(points))

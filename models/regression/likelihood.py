@@ -95,6 +95,15 @@ class Likelihood(ABC):
 
     mapping: Array
     cost: float
+    has_hessian: bool = False
+    error: float = 0.0
+    """How far its values may be off, where they are sums over nodes."""
+    doubtful: bool = False
+    """Whether that is enough to matter."""
+
+    def near(self, gamma: Array) -> Likelihood:
+        """The same, made accurate around one γ."""
+        return self
 
     @abstractmethod
     def __call__(self, gamma: Array, order: int = 0) -> list[Array]:
@@ -113,6 +122,7 @@ class ReusedCurvature(Likelihood):
 
     def __init__(self, likelihood: Likelihood) -> None:
         self._likelihood, self._last = likelihood, (np.zeros(0), np.zeros(0))
+        self.has_hessian = True
 
     def __call__(self, gamma: Array, order: int = 0) -> list[Array]:
         where, hessian = self._last
@@ -126,6 +136,8 @@ class ReusedCurvature(Likelihood):
 
 class RowLikelihood(Likelihood):
     """Of rows that are independent given θ."""
+
+    has_hessian = True
 
     def __init__(self, structure: Structure) -> None:
         self._family, response = structure.family, structure.response

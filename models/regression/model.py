@@ -19,6 +19,7 @@ from triptych.models.protocol.problem import Model, Problem
 from triptych.models.regression.problem import RegressionProblem
 from triptych.models.regression.reading import SEEN, Recipe
 from triptych.models.regression.structure import Structure
+from triptych.models.terms.grouping import refuse_twins
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,6 +41,11 @@ class Regression(Model):
     trials, weights, event
         Columns that hold a binomial's trials, frequency weights, and 1 for an event seen or 0
         for a right-censored duration.
+    reml
+        For a Gaussian outcome: restricted maximum likelihood takes the place of ML.
+    laplace
+        ML and MAP integrate group effects out by the plain Laplace approximation, as lme4 and
+        glmmTMB do, and not accurately.
 
     Examples
     --------
@@ -54,8 +60,14 @@ class Regression(Model):
     trials: str | None = None
     weights: str | None = None
     event: str | None = None
+    reml: bool = False
+    laplace: bool = False
 
     def __post_init__(self) -> None:
+        for name in ("reml", "laplace"):
+            if not isinstance(value := getattr(self, name), bool | np.bool_):
+                raise ModelError(f"`{name}` must be True or False, not {value!r}.")
+            object.__setattr__(self, name, bool(value))
         for name in ("formula", "family", "link", "trials", "weights", "event"):
             value = getattr(self, name)
             if not isinstance(value, str) and (value is not None or name in ("formula", "family")):
@@ -82,17 +94,16 @@ class Regression(Model):
             )
         formula = self._parse([])
         names = [auxiliary.name for auxiliary in family.auxiliaries]
-        for name, side in formula.others.items():
+        for name in formula.others:
             if name not in names:
                 raise ModelError(
                     f"The {self.family} family has no parameter {name!r} to give a formula. "
                     + (choices(name, names) if names else "None besides the mean can have one.")
                 )
-            if side.groups:
-                raise ModelError(f"Group terms belong in the outcome's formula, not in {name!r}'s.")
-        if formula.mean.groups and not family.takes_groups:
-            takers = ", ".join(name for name, f in FAMILIES.items() if f.takes_groups)
-            raise ModelError(f"The {self.family} family takes no group terms. These do: {takers}.")
+        if self.reml and self.family != "gaussian":
+            raise ModelError(f"`reml` is for the gaussian family, not {self.family}.")
+        if self.reml and any(side.groups for side in formula.others.values()):
+            raise ModelError("`reml` needs a normal outcome, which group effects on sigma undo.")
         if formula.mean.offsets and family.reads == "classes":
             raise ModelError("A categorical outcome takes no offset: it would cancel out.")
 
@@ -116,7 +127,7 @@ class Regression(Model):
             others = [c for c in map(str, frame.columns) if not {c, c.strip()} & taken]
             formula = self._parse([written.get(c.strip(), c) for c in others])
         family = FAMILIES[self.family](str(self.link), modelled=tuple(sorted(formula.others)))
-        return Recipe(formula, self.family, family, size, self.weights)
+        return Recipe(formula, self.family, family, size, self.weights, self.reml, self.laplace)
 
     def clean(self, data: Any) -> tables.Table:
         frame = tables.as_frame(data)
@@ -140,9 +151,10 @@ class Regression(Model):
         coding = Coding.from_json(state["coding"]) if state else Coding()
         inherited = Priors.from_json(state["priors"]) if state else Priors()
         recipe, stated = self._recipe(table.frame), Priors(self.priors)
-        return RegressionProblem(
-            self, Structure(recipe, table.frame, coding, stated, inherited), table
-        )
+        structure = Structure(recipe, table.frame, coding, stated, inherited)
+        if not state:
+            refuse_twins([term.grouping for term in structure.grouped])
+        return RegressionProblem(self, structure, table)
 
     def arguments(self) -> dict[str, Any]:
         return vars(self) | {"priors": Priors(self.priors).to_json()}

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import pandas as pd
 import pymc as pm
@@ -14,17 +15,23 @@ from triptych.models.data.digests import digest
 from triptych.models.distributions.priors import Prior
 from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.covariates import Covariates
-from triptych.models.protocol.density import Density, Method
+from triptych.models.protocol.density import Density, Method, Variances
 from triptych.models.protocol.layout import Layout
 from triptych.models.protocol.plans import SamplingPlan
 from triptych.models.protocol.problem import Model, Outcome, PenaltyPath, Problem, with_rows
-from triptych.models.protocol.rows import Rows
+from triptych.models.protocol.rows import Groups, Rows
 from triptych.models.regression.covariates import RegressionCovariates
 from triptych.models.regression.declaration import Declaration, observed_name
 from triptych.models.regression.density import RegressionDensity
 from triptych.models.regression.dispersion import overdispersion
-from triptych.models.regression.groups.effects import GroupEffects
-from triptych.models.regression.groups.marginal import MarginalLikelihood
+from triptych.models.regression.fitted_rows import FittedRows
+from triptych.models.regression.groups.conditional import Conditional
+from triptych.models.regression.groups.corrected import CorrectedDensity
+from triptych.models.regression.groups.crossed import Crossed
+from triptych.models.regression.groups.effects import GroupEffects, effect_variances
+from triptych.models.regression.groups.laplace import Laplace
+from triptych.models.regression.groups.nesting import Nesting
+from triptych.models.regression.groups.quadrature import Quadrature
 from triptych.models.regression.joint_prior import JointPrior
 from triptych.models.regression.likelihood import Likelihood, RowLikelihood
 from triptych.models.regression.prior import RegressionPrior
@@ -49,7 +56,16 @@ class RegressionProblem(Problem):
     @cached_property
     def outcome(self) -> Outcome:
         structure = self.structure
-        return structure.response.describe(structure.recipe, self.data, structure.levels)
+        outcome = structure.response.describe(structure.recipe, self.data, structure.levels)
+        if not structure.recipe.reml:
+            return outcome
+        lower, upper = structure.bounds[:, structure.mean.span]
+        names = [
+            p.name if a < b else f"{p.name} = {a}"
+            for p, a, b in zip(structure.mean.parameters, lower, upper, strict=True)
+        ]
+        offsets = (offset.label for offset in structure.mean.side.offsets)
+        return replace(outcome, restriction=frozenset([f"{outcome.label} ~", *names, *offsets]))
 
     @cached_property
     def prior(self) -> RegressionPrior:
@@ -60,23 +76,60 @@ class RegressionProblem(Problem):
         return RegressionCovariates(self.structure)
 
     @cached_property
+    def _conditional(self) -> Conditional:
+        return Conditional(self.structure)
+
+    def _fitted_rows(self) -> FittedRows:
+        return self._conditional if self.structure.grouped else FittedRows(self.structure)
+
+    @cached_property
     def _likelihood(self) -> Likelihood:
-        return (MarginalLikelihood if self.structure.grouped else RowLikelihood)(self.structure)
+        """The true one, unless the model asks for Laplace's."""
+        if not self.structure.grouped:
+            return RowLikelihood(self.structure)
+        if self.structure.is_normal or self.structure.recipe.laplace:
+            return Laplace(self._conditional)
+        nesting = Nesting.of(self._conditional)
+        return Crossed(self._conditional) if nesting is None else Quadrature(nesting)
 
     def log_likelihood(self, theta: Array) -> Array:
         return self._likelihood(self.structure.working(theta) @ self._likelihood.mapping.T)[0]
 
+    def rough_log_likelihood(self, theta: Array) -> Array:
+        if not isinstance(self._likelihood, Crossed):
+            return self.log_likelihood(theta)
+        gamma = self.structure.working(theta) @ self._conditional.mapping.T
+        return Laplace(self._conditional)(gamma)[0]
+
+    @cached_property
+    def exact(self) -> Problem | None:
+        structure = self.structure
+        if not (structure.recipe.laplace and structure.grouped) or structure.is_normal:
+            return None
+        return replace(cast(Any, self.model), laplace=False).bind(self.data, self.state())  # type: ignore[no-any-return]
+
     def _density(self, method: Method, prior: JointPrior | None) -> RegressionDensity:
-        likelihood, latent = self._likelihood, None
-        if isinstance(likelihood, MarginalLikelihood):
-            latent = partial(GroupEffects, likelihood)
+        structure, likelihood = self.structure, self._likelihood
+        latent = partial(GroupEffects, self._conditional) if structure.grouped else None
         guess = self.prior.guess if method == "bayes" else None
-        return RegressionDensity(self.structure, likelihood, method, prior, guess, latent)
+        if not isinstance(likelihood, Crossed):
+            return RegressionDensity(structure, likelihood, method, prior, guess, latent)
+        kind = RegressionDensity if method == "bayes" else CorrectedDensity
+        density = kind(structure, Laplace(self._conditional), method, prior, guess, latent)
+        if isinstance(density, CorrectedDensity):
+            density.crossed = likelihood
+        return density
 
     def density(self, method: Method) -> RegressionDensity:
         if method == "map" and self.structure.shrinkage:
             raise NoEstimateError(NO_MODE)
-        return self._density(method, None if method == "ml" else self.prior.joint)
+        structure = self.structure
+        density = self._density(method, None if method == "ml" else self.prior.joint)
+        if method == "ml" and structure.recipe.reml:
+            return density.under_reml(self._fitted_rows)
+        if method == "ml" and structure.grouped and structure.is_normal:
+            density.restriction = density.under_reml(self._fitted_rows).restriction
+        return density
 
     def sampling_plan(self) -> SamplingPlan:
         if self.structure.shrinkage:
@@ -96,16 +149,32 @@ class RegressionProblem(Problem):
     def declare(self) -> pm.Model:
         return Declaration(self.structure, self.prior.for_sampling).model
 
-    def rows(self, new: Any, scored: bool = False) -> Rows:
+    def variances(self, theta: Array) -> Variances | None:
+        if not self.structure.grouped:
+            return None
+        [gamma] = self.structure.working(theta[None]) @ self._conditional.mapping.T
+        return effect_variances(self._conditional, gamma)
+
+    def rows(self, new: Any, scored: bool = False, groups: Groups = None) -> Rows:
         frame = self.data if new is None else tables.as_frame(new)
-        return RegressionRows(self.structure, frame, scored)
+        return RegressionRows(self.structure, frame, scored, groups)
 
     def observed(self) -> tuple[dict[str, tuple[tuple[str, ...], Array]], Rows | None]:
         y = self.structure.response.y.astype(int if self.structure.family.discrete else float)
         return {observed_name(self.structure): (("observation",), y)}, self.rows(None, scored=True)
 
     def review(self, theta: Array) -> tuple[Finding, ...]:
-        return overdispersion(self.structure, theta)
+        return (*overdispersion(self.structure, theta), *self._constant_outcome)
+
+    @property
+    def _constant_outcome(self) -> list[Finding]:
+        units = [term.grouping.unit for term in self.structure.constant_within[-1:]]
+        message = (
+            "The outcome is constant within each {!r}, so its rows are one observation repeated, "
+            "and the groups' sd rests on the family and the prior, not on the data. Keep one row "
+            "for each group, and drop the term."
+        )
+        return [Finding("boundary", message.format(unit)) for unit in units]
 
     @cached_property
     def digest(self) -> int:

@@ -30,6 +30,8 @@ class Recipe:
     family: Family
     size: str | None
     weights: str | None
+    reml: bool = False
+    laplace: bool = False
 
     @property
     def trials(self) -> str | None:

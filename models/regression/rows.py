@@ -2,38 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from copy import copy
-from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from triptych.errors import Finding
 from triptych.models.data import tables
 from triptych.models.distributions.laws import Classes, Law
 from triptych.models.families.row_density import by_row
 from triptych.models.formula.design import Encoder
+from triptych.models.formula.syntax import Factors
 from triptych.models.numerics.arrays import Array, Random
-from triptych.models.protocol.rows import Rows
+from triptych.models.protocol.rows import Groups, Rows
+from triptych.models.regression.groups.new_rows import RowGroups, unread_groupings
 from triptych.models.regression.response import Response
 from triptych.models.regression.structure import Structure
 from triptych.models.terms.grouping import groupings
-from triptych.models.terms.predictor import Linear, Predictor
+from triptych.models.terms.predictor import Linear, Predictor, with_lookups
 from triptych.runtime import slices
 
 
 class RegressionRows(Rows):
-    """A known group has its own effects, and a new one a draw from the population.
+    """With `whole`, they take the effects of all the fitted groups, and not only of their own."""
 
-    Summaries of one row at a time let all new groups share the draws that `complete` adds to θ,
-    so that a row's prediction does not depend on its neighbours. `sample` draws each its own.
-    """
-
-    def __init__(self, structure: Structure, new: pd.DataFrame, scored: bool) -> None:
-        recipe, family = structure.recipe, structure.family
-        self._structure, self._family, outcome = structure, family, recipe.formula.outcome
-        needed = [*recipe.formula.predictors, *(outcome.columns if scored else ())]
+    def __init__(
+        self,
+        structure: Structure,
+        new: pd.DataFrame,
+        scored: bool,
+        groups: Groups = None,
+        whole: bool = False,
+    ) -> None:
+        recipe, family, formula = structure.recipe, structure.family, structure.recipe.formula
+        self._structure, self._family, outcome = structure, family, formula.outcome
+        unread = unread_groupings(formula, new, groups)
+        read = {own.term.by for own in structure.varying} - unread
+        idle = formula.labels - {name for by in read for factor in by for name in factor.columns}
+        needed = [name for name in formula.predictors if name not in idle]
+        needed += outcome.columns if scored else ()
         if recipe.size and (scored or (recipe.trials and tables.has_column(new, recipe.size))):
             needed.append(recipe.size)
         elif recipe.trials:
@@ -46,62 +56,62 @@ class RegressionRows(Rows):
         self.discrete = (family.discrete,) * len(self.names)
         known = not family.modelled and structure.layout.fixed[list(structure.plain)].all()
         self.posterior_mean_exists = bool(known) or not family.explosive_mean
+        self.places = np.arange(len(structure.parameters)) if structure.latent else None
         if self.usable.any():
-            self._encode(Encoder(table.frame, structure.coding, learning=False), scored)
+            encoder = Encoder(table.frame, structure.coding, learning=False)
+            self._encode(encoder, scored, unread, groups, whole)
         if recipe.weights and tables.has_column(new, recipe.weights):
             weights = tables.read_numbers(tables.column(new, recipe.weights))
             self.weights = weights.to_numpy()[self.usable]
 
-    def _encode(self, encoder: Encoder, scored: bool) -> None:
-        structure, response = (
-            self._structure,
-            Response.read(self._structure.recipe, encoder, scored),
-        )
+    def _encode(
+        self, encoder: Encoder, scored: bool, unread: set[Factors], groups: Groups, whole: bool
+    ) -> None:
+        structure, family = self._structure, self._family
+        response = Response.read(structure.recipe, encoder, scored)
         predictors = [own for term in structure.terms for own in term.predictors(encoder)]
-        found = {g.unit: g for g in groupings(structure.recipe.formula.mean.groups, encoder)}
+        found = groupings(structure.varying, encoder, unread)
         keep = slice(None) if encoder.usable.all() else encoder.usable
         self.usable[self.usable] = encoder.usable
         self.findings = (*self.findings, *dict.fromkeys(encoder.findings))
         self._response = response = response.take(keep)
-        self._groupings = [found[term.grouping.unit].take(keep) for term in structure.grouped]
-        if any(grouping.new_groups for grouping in self._groupings):
-            self.unseen = sum(len(grouping.names) for grouping in self._groupings)
         self.predictors = [own.take(keep) for own in predictors]
-        self.predictors = self._with_effects([1] * len(found))
+        """Without group effects."""
+        self._groups = own = RowGroups(
+            structure, [g.take(keep) for g in found], unread, groups, whole
+        )
+        first = len(structure.parameters)
+        self._for_outcome, self._for_mean = own.lookups(first), own.lookups(first, mean=True)
+        self.unseen, self._drawn = own.unseen, bool(own.drawn)
+        if self.places is not None:
+            self.places = np.append(self.places, own.places)
+        self.posterior_mean_exists &= not (0 in own.averaged and family.link_name == "log")
+        if family.explosive_mean and any(own.averaged + own.drawn):
+            message = (
+                f"With group effects on {family.in_mean[0]!r}, the mean over all groups is infinite, "
+                "so a population's is NaN and a new group's unsteady. Use groups=\"typical\"."
+            )
+            self.findings += (Finding("undefined_moment", message),)
         if scored and self.classes:
             self.observed = 1.0 * (np.arange(len(self.names))[:, None] == response.y)
         elif scored:
-            self.observed = np.where(self._family.censored(response.size), np.nan, response.y)[None]
-
-    def _with_effects(self, new_groups: list[int]) -> list[Predictor]:
-        """The predictors, for a θ that goes on with the effects of so many new groups of each."""
-        structure, (eta, *others), lookups = self._structure, self.predictors, []
-        first_new = structure.layout.size
-        for term, grouping, new in zip(structure.grouped, self._groupings, new_groups, strict=True):
-            lookups += term.lookups(grouping, structure.latent_span(term).start, first_new, new)
-            first_new += len(grouping.names) * new
-        assert isinstance(eta, Linear)
-        return [replace(eta, lookups=tuple(lookups)), *others]
+            self.observed = np.where(family.censored(response.size), np.nan, response.y)[None]
 
     def under(self, predictors: list[Predictor]) -> RegressionRows:
         other = copy(self)
         other.predictors = predictors
         return other
 
-    def _extended(self, theta: Array, noises: Iterable[Array]) -> Array:
-        """With new groups' effects, from u shaped (effects of a group, groups, draws) for each."""
-        working, terms = self._structure.working(theta), self._structure.grouped
-        return np.hstack(
-            [theta, *(t.effects(working, u) for t, u in zip(terms, noises, strict=True))]
-        )
+    @property
+    def drawn_mean(self) -> bool:
+        return bool(self.unseen) and self._drawn
 
     def complete(self, theta: Array, noise: Array) -> Array:
-        ends = np.cumsum([len(grouping.names) for grouping in self._groupings])[:-1]
-        return self._extended(theta, np.split(noise.T[:, None], ends))
+        return self._groups.complete(theta, noise)
 
     def population_means(self, theta: Array, which: Array) -> Array | None:
         """Under the log link it is exp(η + v / 2), where v is the variance that groups add to η."""
-        if not self.unseen or self._family.link_name != "log":
+        if not self.drawn_mean or self._family.link_name != "log" or self._groups.drawn != [0]:
             return None
         units = np.vstack([np.zeros(self.unseen), np.eye(self.unseen)])
         linked, *moved = (
@@ -111,15 +121,14 @@ class RegressionRows(Rows):
         variance = np.sum((np.array(moved) - linked) ** 2, axis=0)
         return np.where(variance.any(axis=1, keepdims=True), np.exp(linked + variance / 2), np.nan)
 
-    def _arguments(self, theta: Array, which: Array) -> list[Array]:
-        return [predictor(theta, which, by_row=True) for predictor in self.predictors]
+    def _arguments(self, theta: Array, which: Array, mean: bool = False) -> list[Array]:
+        predictors = with_lookups(self.predictors, self._for_mean if mean else self._for_outcome)
+        return [predictor(theta, which, by_row=True) for predictor in predictors]
 
-    def _log_density(self, theta: Array, which: Array, y: Array) -> Array:
-        arguments = self._arguments(theta, which)
+    def _log_density(self, theta: Array, which: Array, y: Array, arguments: list[Array]) -> Array:
         if (cutpoints := self._structure.cutpoints) is not None:
-            arguments += [
-                own(theta, slice(None), True) for own in cutpoints.around(y, cutpoints.first)
-            ]
+            around = cutpoints.around(y, cutpoints.first)
+            arguments = [*arguments, *(own(theta, slice(None), True) for own in around)]
         return by_row(self._family, y, self._response.size[which], arguments, ())[0]
 
     def _law(self, theta: Array, which: Array) -> Law:
@@ -128,13 +137,11 @@ class RegressionRows(Rows):
 
     @property
     def support(self) -> Array:
+        structure, size = self._structure, len(self._structure.parameters)
         places = [np.r_[own.places] for own in self.predictors]
-        places += [
-            x.places for own in self.predictors if isinstance(own, Linear) for x in own.lookups
-        ]
-        places += [np.r_[term.span] for term in filter(None, [self._structure.cutpoints])]
-        every = np.unique(np.concatenate(places))
-        return np.asarray(every[every < self._structure.layout.size])
+        places += [np.r_[term.span] for term in (structure.cutpoints, *structure.grouped) if term]
+        places.append(np.arange(size, size if self.places is None else len(self.places)))
+        return np.asarray(np.unique(np.concatenate(places)))
 
     def moved_by(self, direction: Array) -> Array:
         cutpoints, moved = self._structure.cutpoints, np.zeros(self.usable.sum(), dtype=bool)
@@ -144,10 +151,40 @@ class RegressionRows(Rows):
             moved |= np.abs(beta @ own.matrix - shift) > 1e-8 * (np.abs(beta) @ np.abs(own.matrix))
         return moved
 
-    def linked_mean(self, theta: Array, which: Array, k: int) -> Array:
+    def _linked(self, theta: Array, which: Array, k: int, arguments: list[Array]) -> Array:
+        """With the effects of one group."""
         if self.classes:
-            return self._log_density(theta, which, np.full(len(which), float(k)))
-        return self._family.linked_mean(*self._family.natural(self._arguments(theta, which)))
+            return self._log_density(theta, which, np.full(len(which), float(k)), arguments)
+        return self._family.linked_mean(*self._family.natural(arguments))
+
+    def _averaged(self, theta: Array, which: Array, k: int, arguments: list[Array]) -> Array:
+        linked = partial(self._linked, theta, which, k)
+        if not self._groups.averaged:
+            return linked(arguments)
+        return self._groups.average(theta, which, arguments, linked)
+
+    def linked_mean(self, theta: Array, which: Array, k: int) -> Array:
+        return self._averaged(theta, which, k, self._arguments(theta, which, mean=True))
+
+    def latent_slopes(self, theta: Array, which: Array, k: int, linked: bool) -> Any:
+        size = len(self._structure.parameters)
+        if self.places is None or len(self.places) == size:
+            return None
+        arguments, slopes = self._arguments(theta, which, mean=True), {}
+        for place in {place for place, _ in self._for_mean}:
+            step, ends = 1e-5 * (1 + np.abs(arguments[place])), []
+            for sign in (1, -1):
+                moved = [x + sign * step if a == place else x for a, x in enumerate(arguments)]
+                end = self._averaged(theta, which, k, moved)
+                ends.append(end if linked else self.mean(end, which, k))
+            slopes[place] = np.where(ends[0] == ends[1], 0, np.subtract(*ends) / (2 * step))[:, 0]
+        values = np.concatenate([slopes[a] * own.values[which] for a, own in self._for_mean])
+        places = np.concatenate([own.places[which] for _, own in self._for_mean])
+        rows, fitted = np.resize(np.arange(len(which)), len(places)), places < len(self.places)
+        return sparse.csr_array(
+            (values[fitted], (rows[fitted], self.places[places[fitted]] - size)),
+            (len(which), self._structure.layout.size - size),
+        )
 
     def mean(self, linked: Array, which: Array, k: int) -> Array:
         if self.classes:
@@ -155,7 +192,9 @@ class RegressionRows(Rows):
         return self._family.mean(linked, self._response.size[which, None])
 
     def log_density(self, theta: Array, which: Array) -> Array:
-        return self._log_density(theta, which, self._response.y[which])
+        return self._log_density(
+            theta, which, self._response.y[which], self._arguments(theta, which)
+        )
 
     def cdf(self, x: Array, theta: Array, which: Array, k: int) -> Array:
         return self._law(theta, which).cdf(x[:, None])
@@ -164,19 +203,16 @@ class RegressionRows(Rows):
         return self._law(theta, which).quantile(q)
 
     def sample(self, theta: Array, rng: Random) -> list[Array]:
-        rows, everyone = self, np.arange(self.usable.sum())
+        rows, everyone = copy(self), np.arange(self.usable.sum())
         if self.unseen:
-            counts = [max(grouping.new_groups, 1) for grouping in self._groupings]
-            shapes = [
-                (len(g.names), n, len(theta)) for g, n in zip(self._groupings, counts, strict=True)
-            ]
-            theta = self._extended(theta, map(rng.standard_normal, shapes))
-            rows = self.under(self._with_effects(counts))
+            first, table = len(self._structure.parameters), self.table[self.usable]
+            theta, rows._for_outcome = self._groups.each_its_own(theta, first, table, rng)
         draws = np.empty((len(everyone), len(theta)))
         for part in slices(len(everyone), self.block / len(theta)):
             which = everyone[part]
             if self.classes:
-                logs = [rows.linked_mean(theta, which, k) for k in range(len(self.names))]
+                own = rows._arguments(theta, which)
+                logs = [rows._linked(theta, which, k, own) for k in range(len(self.names))]
                 draws[part] = Classes(np.exp(logs)).sample(draws[part].shape, rng)
             else:
                 draws[part] = rows._law(theta, which).sample(draws[part].shape, rng)

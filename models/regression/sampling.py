@@ -15,7 +15,8 @@ from triptych.models.regression.coordinates import Coordinates
 from triptych.models.regression.declaration import Declaration
 from triptych.models.regression.density import RegressionDensity
 from triptych.models.regression.given_noise import ExactCoefficients, SigmaAlone, Standardised
-from triptych.models.regression.groups.effects import DrawnEffects, GroupEffects
+from triptych.models.regression.groups.drawn import DrawnEffects
+from triptych.models.regression.groups.effects import GroupEffects
 from triptych.models.regression.groups.joint import JointDensity
 from triptych.models.regression.prior import RegressionPrior
 from triptych.models.regression.structure import Structure

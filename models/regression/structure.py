@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -23,11 +22,11 @@ from triptych.models.regression.response import CLASSES, Response
 from triptych.models.terms.fixed import Fixed, Scale, encode
 from triptych.models.terms.geometry import Geometry, LeastSquares
 from triptych.models.terms.grouped import Grouped
-from triptych.models.terms.grouping import Grouping, groupings
+from triptych.models.terms.grouping import Grouping, Varying, groupings, in_order
 from triptych.models.terms.horseshoe import Horseshoe
 from triptych.models.terms.parameters import match_priors
 from triptych.models.terms.plain import Cutpoints, Plain
-from triptych.models.terms.predictor import Linear, Predictor
+from triptych.models.terms.predictor import Predictor, with_lookups
 from triptych.models.terms.term import LatentTerm, Shrinkage, Term
 
 _WIDTH = 2.5  # of a default prior, in large changes of η
@@ -129,11 +128,21 @@ class Structure:
         ratios = self._ratios or self.family.link_name == "identity"
         return Fixed(first, side, design, offset, geometry, scale, ratios, f"{auxiliary.name}~")
 
+    @cached_property
+    def varying(self) -> list[Varying]:
+        """The group terms of every formula."""
+        formula, family = self.recipe.formula, self.family
+        mean = {k: "{}" + suffix for k, suffix in enumerate(self.mean.sets)}
+        found = [Varying(term, mean) for term in formula.mean.groups]
+        for place, own in enumerate(family.auxiliaries, family.leading):
+            terms = formula.others[own.name].groups if own.name in formula.others else ()
+            found += [Varying(term, {place: own.name + "~{}"}) for term in terms]
+        return found
+
     def _grouped(self, encoder: Encoder) -> list[Grouped]:
-        """The largest comes first, as `Pattern` needs."""
-        found = groupings(self.recipe.formula.mean.groups, encoder)
-        for grouping in sorted(found, key=lambda grouping: -math.prod(grouping.shape)):
-            if len(grouping.levels) >= max(self.count, 2) and self.family.least_squares:
+        for grouping in in_order(groupings(self.varying, encoder)):
+            single = len(grouping.levels) >= max(self.count, 2) and 0 in grouping.arguments
+            if single and self.family.link_name == "identity":
                 self._check_single_rows(grouping)
             noise = self._noise if self.family.link_name == "identity" else 1.0
             first, unit = self.terms[-1].span.stop, self.mean.scale.unit
@@ -147,6 +156,20 @@ class Structure:
                 f"{grouping.unit!r} has a group for each row, so its effects cannot be told from "
                 "the noise. Leave the term out."
             )
+
+    @cached_property
+    def constant_within(self) -> list[Grouped]:
+        """The groupings with an intercept and groups of several rows, each with one outcome."""
+        rows, found = self.response, []
+        y = rows.y / np.maximum(rows.size, 1) if self.recipe.trials else rows.y
+        repeats = rows.weights @ rows.size if self.recipe.trials else self.count
+        for term in (term for term in self.grouped if term.intercept_sds(1)):
+            codes, example = term.grouping.codes, np.empty(len(term.grouping.levels))
+            example[codes] = y
+            several = len(example) < (repeats if np.isin(y, (0, 1)).all() else self.count)
+            if several and (example[codes] == y).all() and np.ptp(y):
+                found.append(term)
+        return found
 
     @property
     def plain(self) -> dict[int, Auxiliary]:
@@ -193,15 +216,20 @@ class Structure:
 
     def arguments(self, working: Any, latent: Any, join: Any = np.concatenate) -> list[Any]:
         """Each predictor's values in the fitted rows, at one θ, which may be symbolic."""
-        (eta, *others), mapping = self.conditioned
-        assert isinstance(eta, Linear)
+        (predictors, mapping), lookups = self.conditioned, []
         for term in self.grouped:
             first = self.latent_span(term).start - len(self.parameters) + len(mapping)
-            eta = replace(eta, lookups=(*eta.lookups, *term.lookups(term.grouping, first)))
+            lookups += term.grouping.lookups(first)
         gamma = join([mapping @ working, latent])[None]
-        return [predictor(gamma)[0] for predictor in (eta, *others)]
+        return [predictor(gamma)[0] for predictor in with_lookups(predictors, lookups)]
 
     # The fit as least squares
+
+    @property
+    def is_normal(self) -> bool:
+        """Whether the outcome is still normal with any group effects integrated out."""
+        moved = {argument for term in self.grouped for argument in term.grouping.arguments}
+        return self.family.least_squares and moved <= {0}
 
     @property
     def is_least_squares(self) -> bool:

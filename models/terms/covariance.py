@@ -25,7 +25,7 @@ class Covariance:
     unit: str
     names: tuple[str, ...]
     centre: Array
-    """The weights that take the first effect, an intercept, to the centre. Its own is zero."""
+    """A row for each effect: for an intercept, the slopes' weights that take it to the centre."""
 
     @property
     def pairs(self) -> list[tuple[int, int]]:
@@ -59,8 +59,9 @@ class Covariance:
                 row.append(left * partial[j, i])
                 left = left * ((1 - partial[j, i]) * (1 + partial[j, i])) ** 0.5
             factor.append([*row, left, *[left * 0] * (k - 1 - i)])
-        for i in np.flatnonzero(self.centre).tolist():
-            factor[0] = [a - self.centre[i] * b for a, b in zip(factor[0], factor[i], strict=True)]
+        for i, j in np.argwhere(self.centre).tolist():
+            pairs = zip(factor[i], factor[j], strict=True)
+            factor[i] = [a - self.centre[i, j] * b for a, b in pairs]
         return factor
 
     def reported(self, values: Sequence[Any]) -> list[Any]:
@@ -72,7 +73,9 @@ class Covariance:
         def product(i: int, j: int) -> Any:
             return sum(a * b for a, b in zip(factor[i], factor[j], strict=True))
 
-        sds = [product(0, 0) ** 0.5, *values[1 : len(self.names)]]
+        sds = [
+            product(i, i) ** 0.5 if own.any() else values[i] for i, own in enumerate(self.centre)
+        ]
         return sds + [product(i, j) / (sds[i] * sds[j] + 1e-300) for i, j in self.pairs]
 
     def working(self, reported: Array) -> Array:
@@ -84,8 +87,7 @@ class Covariance:
         for (i, j), correlation in zip(self.pairs, np.nan_to_num(reported[k:]), strict=True):
             matrix[i, j] = matrix[j, i] = correlation
         matrix *= reported[:k, None] * reported[:k]
-        shift = np.eye(k)
-        shift[0] += self.centre
+        shift = np.eye(k) + self.centre
         matrix = np.einsum("ia,abm,jb->ijm", shift, matrix, shift)
         factor = np.array(small.cholesky(matrix, floor=1e-300))
         left = np.sqrt(np.cumsum(factor[:, ::-1] ** 2, axis=1)[:, ::-1])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,14 @@ from triptych.models.numerics.arrays import Array, Random, Tensor
 from triptych.models.protocol.layout import Block, variable_name
 from triptych.models.terms.covariance import Covariance
 from triptych.models.terms.grouping import Grouping
-from triptych.models.terms.predictor import Lookup
 from triptych.models.terms.term import LatentTerm
 
 
 class Grouped(LatentTerm):
     """Its parameters are those of each `Covariance`, one for each run of correlated columns.
 
-    `noise` is a first guess at the sd of what η leaves unexplained, and `unit` a large change in η.
+    `noise` is a first guess at the sd of what the mean's η leaves unexplained, and `unit` a large
+    change in that η. Another parameter's η is a log or a logit, and has no units.
     """
 
     def __init__(
@@ -33,7 +34,8 @@ class Grouped(LatentTerm):
     ) -> None:
         if len(grouping.levels) < 2:
             raise DataError(f"{grouping.unit!r} has one group only, so nothing can vary by it.")
-        self.first, self.grouping, self._weights, self._noise = first, grouping, weights, noise
+        self.first, self.grouping, self._weights = first, grouping, weights
+        self._noise = np.where(np.equal(grouping.arguments, 0), noise, 1.0)
         coords = {
             f"{grouping.unit} term": grouping.names,
             f"{grouping.unit} level": grouping.levels,
@@ -44,38 +46,49 @@ class Grouped(LatentTerm):
         self.parameters, self._units, shares = [], [], weights / weights.sum()
         self.covariances: list[tuple[Covariance, slice]] = []
         for run in grouping.correlated:
-            columns, names = grouping.design[run], grouping.names[run]
-            centre = columns @ shares * (np.arange(len(names)) > 0) * (names[0] == "Intercept")
-            sds = np.sqrt((columns - centre[:, None]) ** 2 @ shares)
+            columns, arguments = grouping.design[run], np.array(grouping.arguments[run])
+            intercepts = np.array(grouping.intercepts[run])
+            centre = np.outer(intercepts, ~intercepts) * (arguments[:, None] == arguments)
+            centre = centre * (columns @ shares)
+            sds = np.sqrt((columns - centre.sum(axis=0)[:, None]) ** 2 @ shares)
             sds[sds == 0] = 1.0
-            covariance, start = Covariance(grouping.unit, names, centre), len(self.parameters)
-            self.parameters += covariance.parameters(0.5 * noise / sds)
+            covariance = Covariance(grouping.unit, grouping.names[run], centre)
+            start = len(self.parameters)
+            self.parameters += covariance.parameters(0.5 * self._noise[run] / sds)
             self.covariances.append((covariance, slice(start, len(self.parameters))))
-            self._units.append(unit / sds)
+            self._units.append(np.where(arguments == 0, unit, 1.0) / sds)
 
     def centre_on(self, priors: Sequence[Prior | float | None]) -> None:
         """Work about zero wherever a prior is given, unless that prior has a centre of its own."""
         for i, (covariance, span) in enumerate(self.covariances):
-            own, correlations = priors[span], priors[span][len(covariance.names) :]
+            names = covariance.names
+            own, correlations = priors[span], priors[span][len(names) :]
             if len(set(correlations)) > 1:
                 raise ModelError(f"The correlations by {covariance.unit!r} must share one prior.")
             if len(correlations) > 1 and isinstance(own[-1], float) and own[-1] != 0:
                 raise ModelError("Several correlations can be fixed at zero only.")
             if any(prior is not None for prior in own):
-                weights = own[0].centre if isinstance(own[0], Prior) else {}
-                centre = np.array([0.0, *(weights.get(name, 0.0) for name in covariance.names[1:])])
-                units, moved = self._units[i], covariance.centre - centre
-                units[0] = np.hypot(units[0], np.linalg.norm(moved * units))
+                weights = [p.centre if isinstance(p, Prior) else {} for p in own[: len(names)]]
+                centre = np.array([[row.get(name, 0.0) for name in names] for row in weights])
+                intercepts = np.array(self.grouping.intercepts[self.grouping.correlated[i]])
+                centre *= np.outer(intercepts, ~intercepts)
+                moved = np.linalg.norm((covariance.centre - centre) * self._units[i], axis=1)
+                self._units[i] = np.hypot(self._units[i], moved)
                 self.covariances[i] = replace(covariance, centre=centre), span
 
     def default_priors(self) -> list[Prior]:
         """These priors vanish on the boundary, which keeps MAP inside (Chung et al. 2013)."""
         priors = []
         for (own, _), units in zip(self.covariances, self._units, strict=True):
-            centre = {name: x for name, x in zip(own.names, own.centre, strict=True) if x}
-            priors.append(Prior("Gamma", alpha=1.5, beta=1 / units[0], centre=centre))
-            priors += [Prior("Gamma", alpha=1.5, beta=1 / unit) for unit in units[1:]]
-            priors += [Prior(LKJ, eta=1.5, centre=centre)] * len(own.pairs)
+            *centres, whole = (
+                {name: x for name, x in zip(own.names, row, strict=True) if x}
+                for row in (*own.centre, own.centre.sum(axis=0))
+            )
+            priors += [
+                Prior("Gamma", alpha=1.5, beta=1 / unit, centre=centre)
+                for unit, centre in zip(units, centres, strict=True)
+            ]
+            priors += [Prior(LKJ, eta=1.5, centre=whole)] * len(own.pairs)
         return priors
 
     def partial_priors(self, priors: list[Prior | float | None]) -> list[Prior | float | None]:
@@ -112,20 +125,26 @@ class Grouped(LatentTerm):
     def draw(self, theta: Array, rng: Random) -> Array:
         return self.effects(theta, rng.standard_normal((*self.grouping.shape, len(theta))))
 
-    def lookups(self, rows: Grouping, first: int, first_new: int = 0, new: int = 1) -> list[Lookup]:
-        """Z, for fitted effects from the place `first`, and `new` groups' from `first_new`."""
-        count, found = len(rows.levels), []
-        for j, column in enumerate(rows.design):
-            fresh = first_new + j * new + (rows.codes - count) % new
-            places = np.where(rows.codes < count, first + j * count + rows.codes, fresh)
-            found.append(Lookup(places, column))
+    def intercept_sds(self, arguments: int) -> list[int]:
+        """The places in θ of the sds of the intercepts that act on the first few arguments."""
+        grouping, found = self.grouping, []
+        for run, (_, span) in zip(grouping.correlated, self.covariances, strict=True):
+            own = np.less(grouping.arguments[run], arguments) & grouping.intercepts[run]
+            found += (self.first + span.start + np.flatnonzero(own)).tolist()
         return found
+
+    @cached_property
+    def extreme_rows(self) -> Array:
+        """The fitted rows of the design in which some column is at its least or greatest."""
+        design = self.grouping.design
+        return np.asarray(design[:, np.union1d(design.argmin(axis=1), design.argmax(axis=1))])
 
     def _posterior_sd(self, factor: small.Matrix) -> list[Any]:
         """About that of each effect's u: diag(I + Λ'Z'WZΛ)^(−1/2), with W = weights / noise²."""
         grouping, size = self.grouping, range(len(factor))
-        weighted = grouping.design * self._weights / self._noise**2
-        gram = [[np.bincount(grouping.codes, a * b) for a in weighted] for b in grouping.design]
+        columns = list(zip(grouping.design / self._noise[:, None], grouping.arguments, strict=True))
+        sums = partial(np.bincount, grouping.codes, minlength=len(grouping.levels))
+        gram = [[sums(self._weights * x * z * (a == b)) for x, a in columns] for z, b in columns]
         return [
             (1 + sum(factor[a][j] * factor[b][j] * gram[a][b] for a in size for b in size)) ** -0.5
             for j in size

@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import combinations, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from triptych import limits
-from triptych.errors import Finding, ModelError, listing
+from triptych.errors import DataError, Finding, ModelError, listing
 from triptych.models.data import spellings, tables
 from triptych.models.formula.design import Encoder
 from triptych.models.formula.expressions import Factor
 from triptych.models.formula.syntax import Factors, GroupTerm, term_label
 from triptych.models.numerics.arrays import Array
+from triptych.models.terms.predictor import Lookup
+
+
+class Varying(NamedTuple):
+    """A group term, and the arguments of the density that it moves."""
+
+    term: GroupTerm
+    names: dict[int, str]
+    """By argument, what makes an effect's name of a column's, such as "sigma~{}"."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +38,9 @@ class Grouping:
     codes: Array
     names: tuple[str, ...]
     design: Array
+    arguments: tuple[int, ...]
+    """The argument of the density that each column acts on."""
+    intercepts: tuple[bool, ...]
     correlated: tuple[slice, ...]
     """The runs of columns that share a covariance."""
 
@@ -40,6 +54,21 @@ class Grouping:
     @property
     def new_groups(self) -> int:
         return max(int(self.codes.max(initial=0)) + 1 - len(self.levels), 0)
+
+    def lookups(self, first: int, first_new: int = 0, new: int = 1) -> list[tuple[int, Lookup]]:
+        """Z by argument, for fitted effects from the place `first`, and `new` groups' later."""
+        count, found = len(self.levels), []
+        for j, (column, argument) in enumerate(zip(self.design, self.arguments, strict=True)):
+            fresh = first_new + j * new + (self.codes - count) % new
+            places = np.where(self.codes < count, first + j * count + self.codes, fresh)
+            found.append((argument, Lookup(places, column)))
+        return found
+
+    def within(self, other: Grouping) -> Array | None:
+        """The other's group that holds each of these, if they are nested in it."""
+        parents = np.zeros(len(self.levels), dtype=np.intp)
+        parents[self.codes] = other.codes
+        return parents if (parents[self.codes] == other.codes).all() else None
 
 
 def _unit(encoder: Encoder, by: Factors) -> pd.Series:
@@ -60,27 +89,43 @@ def _unit(encoder: Encoder, by: Factors) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(codes, labels), name=term_label(by))
 
 
-def groupings(terms: Sequence[GroupTerm], encoder: Encoder) -> list[Grouping]:
+def _codes(encoder: Encoder, by: Factors) -> Array:
+    unit, factor = term_label(by), _unit(encoder, by)
+    if encoder.learning:
+        encoder.codes(f"| {unit}", Factor(factor))
+    levels = encoder.coding.levels[f"| {unit}"]
+    codes = tables.codes_of(factor, levels)
+    if near := spellings.near_misses(tables.levels_of(factor[codes < 0]), levels):
+        message = f"Some groups of {unit!r} are predicted as new ones.{near}"
+        encoder.findings.append(Finding("similar_levels", message))
+    codes[codes < 0] = len(levels) + pd.factorize(factor.cat.codes.to_numpy()[codes < 0])[0]
+    return codes
+
+
+def groupings(
+    terms: Sequence[Varying], encoder: Encoder, unread: Collection[Factors] = ()
+) -> list[Grouping]:
+    """In those that are `unread`, each row is a new group."""
     found = []
-    for by in dict.fromkeys(term.by for term in terms):
-        unit, factor = term_label(by), _unit(encoder, by)
-        if encoder.learning:
-            encoder.codes(f"| {unit}", Factor(factor))
+    for by in dict.fromkeys(own.term.by for own in terms):
+        codes, unit = None if by in unread else _codes(encoder, by), term_label(by)
         levels = encoder.coding.levels[f"| {unit}"]
-        codes = tables.codes_of(factor, levels)
-        if near := spellings.near_misses(tables.levels_of(factor[codes < 0]), levels):
-            message = f"Some groups of {unit!r} are predicted as new ones.{near}"
-            encoder.findings.append(Finding("similar_levels", message))
-        codes[codes < 0] = len(levels) + pd.factorize(factor.cat.codes.to_numpy()[codes < 0])[0]
-        names: list[str] = []
+        columns: list[tuple[str, int, bool]] = []
         matrices, correlated = [], []
-        for term in (term for term in terms if term.by == by):
-            design = encoder.design(term.terms)
-            width = len(design.names) if term.correlated else 1
-            ends = range(len(names), len(names) + len(design.names), max(width, 1))
-            correlated += [slice(start, start + width) for start in ends]
-            names += design.names
-            matrices.append(design.matrix)
+        for term, patterns in (own for own in terms if own.term.by == by):
+            design, start = encoder.design(term.terms), len(columns)
+            for argument, pattern in patterns.items():
+                before, _, after = pattern.partition("{}")
+                columns += [
+                    (before + name + after, argument, not factors)
+                    for name, factors in zip(design.names, design.terms, strict=True)
+                ]
+                matrices.append(design.matrix)
+            width = max(len(columns) - start, 1) if term.correlated else 1
+            correlated += [slice(j, j + width) for j in range(start, len(columns), width)]
+        if not columns:
+            raise DataError(f"Nothing varies by {unit!r}: its term has no column in these rows.")
+        names, arguments, intercepts = zip(*columns, strict=True)
         if len(set(names)) < len(names):
             twice = listing({name for name in names if names.count(name) > 1})
             raise ModelError(
@@ -88,7 +133,37 @@ def groupings(terms: Sequence[GroupTerm], encoder: Encoder) -> list[Grouping]:
                 f"written (0 + x | {unit})."
             )
         limits.at_most(len(names), limits.EFFECTS_PER_GROUP, f"Effects by {unit!r}", "Use fewer.")
+        codes = len(levels) + np.arange(len(encoder.frame)) if codes is None else codes
         found.append(
-            Grouping(unit, levels, codes, tuple(names), np.vstack(matrices), tuple(correlated))
+            Grouping(
+                unit,
+                levels,
+                codes,
+                names,
+                np.vstack(matrices),
+                arguments,
+                intercepts,
+                (*correlated,),
+            )
         )
     return found
+
+
+def in_order(found: Sequence[Grouping]) -> list[Grouping]:
+    """For elimination: nested ones from the inside out, and otherwise the largest first."""
+    ordered = sorted(found, key=lambda grouping: -len(grouping.levels))
+    if all(inner.within(outer) is not None for inner, outer in pairwise(ordered)):
+        return ordered
+    return sorted(found, key=lambda grouping: -math.prod(grouping.shape))
+
+
+def refuse_twins(found: Sequence[Grouping]) -> None:
+    """The data give only the sum of two variances of the same effect in the same groups."""
+    for a, b in combinations(found, 2):
+        shared = set(a.names) & set(b.names)
+        if shared and a.within(b) is not None and b.within(a) is not None:
+            raise DataError(
+                f"{a.unit!r} and {b.unit!r} split the rows into the same {len(a.levels):,} groups, "
+                f"so the data cannot tell their effects on {listing(sorted(shared))} apart. "
+                "Keep one of the two terms."
+            )

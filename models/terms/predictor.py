@@ -5,6 +5,7 @@ Results have a row for each θ and a column for each row of data, or the reverse
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -45,7 +46,10 @@ class Lookup(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """η = Xβ + Zb + offset. `matrix` is X', and β is θ at `places`. θ may be symbolic."""
+    """η = Xβ + Zb + offset. `matrix` is X', and β is θ at `places`. θ may be symbolic.
+
+    Z joins last, by `with_lookups`.
+    """
 
     matrix: Array
     places: Any
@@ -68,8 +72,7 @@ class Linear:
 
     def take(self, rows: Any) -> Linear:
         offset = None if self.offset is None else self.offset[rows]
-        lookups = tuple(Lookup(places[rows], values[rows]) for places, values in self.lookups)
-        return Linear(self.matrix[:, rows], self.places, offset, lookups)
+        return Linear(self.matrix[:, rows], self.places, offset)
 
     def without_zeros(self) -> Linear:
         used = self.matrix.any(axis=1)
@@ -78,16 +81,21 @@ class Linear:
     def minus(self, other: Linear) -> Linear:
         """The change from the same predictor of other rows, without what stays as it is."""
         offset = None if self.offset is None else self.offset - other.offset
-        lookups = [
-            lookup
-            for new, old in zip(self.lookups, other.lookups, strict=True)
-            for lookup in (new, Lookup(old.places, -old.values))
-            if not np.array_equal(new, old)
-        ]
-        change = Linear(self.matrix - other.matrix, self.places, offset, tuple(lookups))
-        return change.without_zeros()
+        return Linear(self.matrix - other.matrix, self.places, offset).without_zeros()
 
     def plus(self, other: Linear) -> Linear:
         offset = None if self.offset is None else self.offset + other.offset
         matrix, places = np.vstack([self.matrix, other.matrix]), np.r_[self.places, other.places]
-        return Linear(matrix, places, offset, self.lookups + other.lookups)
+        return Linear(matrix, places, offset)
+
+
+def with_lookups(
+    predictors: Sequence[Predictor], lookups: Sequence[tuple[int, Lookup]]
+) -> list[Predictor]:
+    """The predictors, each with the columns of Z that are for its place among them."""
+    return [
+        replace(own, lookups=tuple(lookup for place, lookup in lookups if place == argument))
+        if isinstance(own, Linear)
+        else own
+        for argument, own in enumerate(predictors)
+    ]

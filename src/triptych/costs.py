@@ -14,6 +14,9 @@ COSTLY_CURVATURE = 1e7
 """Above this differences are one-sided, and a search that ends on a boundary is not restarted."""
 PROFILE_INTERVALS, PROFILE_CURVES = 5e7, 5e6
 """The most that one curvature may cost, summed over the parameters profiled."""
+QUADRATURE, GRID_DRAW = 2e8, 3e6
+"""The most that a sum over nodes may cost, for a search and for one proposal of a chain."""
+
 PILOT_RUN, PROPOSAL_BATCH = 1e7, 3e8
 """What is spent on a pilot run of the independence chain, and on one batch of its proposals."""
 PROPOSAL, KEPT_DRAW, KEPT_PARAMETER = 150, 1500, 400

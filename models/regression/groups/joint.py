@@ -19,8 +19,9 @@ import numpy as np
 from triptych.models.numerics.arrays import Array
 from triptych.models.numerics.small import apply, cholesky, invert_lower, times, transposed
 from triptych.models.protocol.density import Density
+from triptych.models.regression.groups.conditional import COMPLEX_STEP, Given, positive
 from triptych.models.regression.groups.effects import GroupEffects
-from triptych.models.regression.groups.marginal import COMPLEX_STEP
+from triptych.models.regression.groups.precision import as_matrix
 from triptych.runtime import slices
 
 
@@ -56,34 +57,35 @@ class JointDensity(Density):
     """A point is the marginal density's, whitened by `root` about `mode`, and then z."""
 
     def __init__(self, effects: GroupEffects, mode: Array, root: Array) -> None:
-        self._marginal, self._density = marginal, density = effects.marginal, effects.density
-        self._mode, self._root, pattern = mode, root, marginal.pattern
+        self._rows, self._density = rows, density = effects.conditional, effects.density
+        self._mode, self._root, pattern = mode, root, rows.pattern
         self.start = np.zeros(len(mode) + pattern.starts[-1])
-        self.units, self.curved, self.cost = self.start + 2, self.start != 0, density.cost
+        self.units, self.curved, self.cost = self.start + 2, self.start != 0, rows.cost
         self._spans = [*map(slice, pattern.starts, pattern.starts[1:])]
-        [gamma], head = density.gamma(mode[None]), self._spans[0]
-        (W, score), Xt = marginal.quadratic(gamma), marginal.predictors[0].columns(slice(None), 0)
-        self._A, self._beta = self._curvatures(gamma, W), slice(len(Xt))
-        # c₀ and K are those that give the effects' true mode, and its true change with β.
-        nearby = marginal.effects(gamma + 1e-5 * np.eye(len(Xt) + 1, len(gamma), -1)).T
-        b, db = nearby[:, :1], (nearby[:, 1:] - nearby[:, :1]) / 1e-5
-        Ab, Adb = np.split(pattern.times(self._A, np.hstack([b, db])), [1], axis=1)
-        self._K = pattern.Zt @ (W[:, None] * (Xt.T + pattern.Z @ db)) - Adb
-        self._K[head] = (pattern.Zt @ (Xt * W).T)[head]
-        self._c0 = pattern.Zt @ score + Ab[:, 0] + self._K @ gamma[self._beta]
-        self._A12 = pattern.Zt.tocsr()[head] @ (pattern.Z * W[:, None]).tocsc()[:, head.stop :]
-        self._c0[head] += self._A12 @ b[head.stop :, 0]
+        # β is all that enters a linear predictor, and c₀ and K give the true mode and its change.
+        linear = [np.r_[own.places] for own in rows.predictors if own.varies]
+        self._beta, [gamma] = np.unique(np.concatenate(linear)), density.gamma(mode[None])
+        nearby = gamma + 1e-5 * np.vstack([0 * gamma, np.eye(len(gamma))[self._beta]])
+        b, given, head = rows.effects(nearby).T, rows.given(nearby), self._spans[0]
+        score, W = rows.quadratic(given, pattern.spread(b))
+        W = W[..., :1] if len(W) == 1 and (W >= 0).all() else positive(W[..., :1])
+        self._A = self._curvatures(gamma, W)
+        self._A12 = (pattern.Zt[head] @ as_matrix(W) @ pattern.Z[:, head.stop :]).tocsr()
         self._A21 = self._A12.T.tocsr()
+        c = pattern.gather(score) + pattern.times(self._A, b)
+        c[head] += self._A12 @ b[head.stop :]
+        self._K = (c[:, :1] - c[:, 1:]) / 1e-5
+        self._c0 = c[:, 0] + self._K @ gamma[self._beta]
 
     def _curvatures(self, gamma: Array, W: Array) -> list[Array]:
         """A by grouping. A smaller one loses A₂₁Λ(LL')⁻¹Λ'A₁₂ to the largest."""
-        pattern = self._marginal.pattern
-        A = [pattern.cells[t, t].entries(W[:, None]) for t in range(len(self._spans))]
-        Lambda, *_ = self._marginal.factors(gamma[self._marginal.first_covariance :, None])
+        pattern = self._rows.pattern
+        A = [pattern.cells[t, t].entries(W) for t in range(len(self._spans))]
+        Lambda, *_ = self._rows.factors(gamma[self._rows.first_covariance :, None])
         LinvLambdat = times(_inverse_factor(Lambda, A[0]), transposed(Lambda))
         for t in range(1, len(A)):
             cells = pattern.cells[0, t]
-            half = times(LinvLambdat[:, :, cells.groups], cells.entries(W[:, None]))
+            half = times(LinvLambdat[:, :, cells.groups], cells.entries(W))
             lost = np.moveaxis(times(transposed(half), half), 2, 0)
             np.subtract.at(np.moveaxis(A[t], 2, 0), cells.columns[0, 0] - pattern.starts[t], lost)
         return A
@@ -93,7 +95,7 @@ class JointDensity(Density):
 
     def _by_grouping(self, beta: Array, covariance: Array, z: Array) -> list[_Effects]:
         c = self._c0[:, None] - self._K @ beta
-        head, *others = zip(self._marginal.factors(covariance), self._A, self._spans, strict=True)
+        head, *others = zip(self._rows.factors(covariance), self._A, self._spans, strict=True)
         tail = [_effects(Lambda, A, c[span], z[span]) for Lambda, A, span in others]
         Lambda, A, span = head
         explained = self._A12 @ np.concatenate([part.b for part in tail]) if tail else 0
@@ -101,19 +103,18 @@ class JointDensity(Density):
 
     def at(self, point: Array) -> tuple[float, Array]:
         """The value and gradient. That in the covariance parameters is by the complex step."""
-        marginal, pattern, outer = self._marginal, self._marginal.pattern, self._outer(point[None])
+        rows, pattern, outer = self._rows, self._rows.pattern, self._outer(point[None])
         gamma = self._density.gamma(outer)
-        values = gamma[0, marginal.first_covariance :]
+        values = gamma[0, rows.first_covariance :]
         nudged = values[:, None] + COMPLEX_STEP * 1j * np.eye(len(values))
         parts = self._by_grouping(gamma.T[self._beta], nudged, point[outer.size :, None])
         b, log_prior = (
             np.concatenate([p.b for p in parts]),
             np.asarray(sum(p.log_prior for p in parts)),
         )
-        arguments = [own(gamma, slice(None), by_row=True) for own in marginal.predictors]
-        arguments[0] += pattern.Z @ b[:, :1].real
-        density, *by_argument = marginal.by_row(arguments, (), *zip(range(len(arguments))))
-        by_b = pattern.Zt @ by_argument[0][:, 0]
+        given, Zb = Given(rows.arguments(gamma), []), pattern.spread(b[:, :1].real)
+        density, *by_argument = rows.at(given, Zb, (), *zip(range(len(rows.predictors))))
+        by_b = pattern.gather(np.array([by_argument[a] for a in pattern.moved]))[:, 0]
         by_covariance = (by_b @ b.imag + log_prior.imag) / COMPLEX_STEP
         by_z, by_c = np.empty((2, len(by_b)))
         for part, span in zip(parts, self._spans, strict=True):
@@ -122,7 +123,8 @@ class JointDensity(Density):
             by_z[span], by_c[span] = own.ravel(), apply(transposed(LinvLambdat), own).ravel()
             if not span.start and pattern.tail:
                 by_b[span.stop :] -= self._A21 @ by_c[span]
-        by_gamma = np.concatenate([marginal.by_parameter(by_argument), by_covariance])
+        [by_gamma] = rows.by_parameter(by_argument)
+        by_gamma[rows.first_covariance :] = by_covariance
         by_gamma[self._beta] -= by_c @ self._K
         likelihood = [density.sum() + log_prior[:1].real, by_gamma[None]]
         [value], [gradient] = self._density.derivatives(outer, 1, likelihood)
@@ -138,7 +140,7 @@ class JointDensity(Density):
         return self.gradient(points)[0]
 
     def parameters(self, points: Array) -> Array:
-        outer, first, effects = self._outer(points), self._marginal.first_covariance, []
+        outer, first, effects = self._outer(points), self._rows.first_covariance, []
         gamma, z = self._density.gamma(outer).T, points[:, outer.shape[1] :].T
         for batch in slices(len(points), 2**18 / self.size):
             parts = self._by_grouping(gamma[self._beta, batch], gamma[first:, batch], z[:, batch])

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -31,44 +32,82 @@ class Cells:
     rows: Array
     columns: Array
     """The places in P of each cell's entries, shaped (k, k', cells)."""
+    codes: Array
+    """Each row's cell."""
     products: sparse.csr_array
-    """From a weight for each row to the cells' entries of Z'WZ."""
+    """From W to the cells' entries of Z'WZ."""
 
-    def entries(self, weights: Array) -> Array:
-        return np.asarray(self.products @ weights).reshape(*self.rows.shape, -1)
+    def entries(self, W: Array) -> Array:
+        return np.asarray(self.products @ W.reshape(-1, W.shape[-1])).reshape(*self.rows.shape, -1)
 
 
-def _indicators(codes: Array, count: int, values: Array) -> sparse.csr_array:
-    """Sums each row of `values` by code: a block of `count` rows for each."""
+def indicators(
+    codes: Array, count: int, values: Array, slots: Array, width: int
+) -> sparse.csr_array:
+    """Sums by code, a block of `count` for each row of `values`, of its slot among `width`."""
     rows = np.arange(len(values))[:, None] * count + codes
-    columns = np.broadcast_to(np.arange(len(codes)), rows.shape)
-    shape = (len(values) * count, len(codes))
+    columns = slots.reshape(-1, 1) * len(codes) + np.arange(len(codes))
+    shape = (len(values) * count, width * len(codes))
     return sparse.csr_array((values.ravel(), (rows.ravel(), columns.ravel())), shape)
 
 
+def as_matrix(blocks: Array) -> sparse.csr_array:
+    """One draw's small matrices, such as W's for each row, as one that has diagonal blocks."""
+    return sparse.block_array(
+        [[sparse.diags_array(x[:, 0]) for x in row] for row in blocks]
+    ).tocsr()
+
+
 class Pattern:
-    """Where P is not zero. The largest grouping must come first."""
+    """Where P is not zero. The largest grouping should come first."""
 
     def __init__(self, groupings: Sequence[Grouping]) -> None:
-        self.shapes = [grouping.shape for grouping in groupings]
+        self.groupings, self.shapes = groupings, [grouping.shape for grouping in groupings]
         self.starts = np.cumsum([0, *(k * count for k, count in self.shapes)])
         self.head, self.tail = int(self.starts[1]), int(self.starts[-1] - self.starts[1])
         remedy = "Only one grouping can be larger; merge or drop groups of the others."
         limits.at_most(
             self.tail, limits.CROSSED_EFFECTS, "Effects outside the largest grouping", remedy
         )
-        self.Zt = sparse.vstack([_indicators(g.codes, g.shape[1], g.design) for g in groupings])
+        self.moved = sorted({argument for g in groupings for argument in g.arguments})
+        """The arguments of the density that effects act on."""
+        self.slots = slots = [np.searchsorted(self.moved, g.arguments) for g in groupings]
+        width = len(self.moved)
+        self.Zt = sparse.vstack(
+            [
+                indicators(g.codes, g.shape[1], g.design, own, width)
+                for g, own in zip(groupings, slots, strict=True)
+            ]
+        ).tocsr()
         self.Z = self.Zt.T.tocsr()
         self.cells: dict[tuple[int, int], Cells] = {}
         for t, u in combinations_with_replacement(range(len(groupings)), 2):
             a, b = groupings[t], groupings[u]
-            keys, codes = np.unique(a.codes * b.shape[1] + b.codes, return_inverse=True)
+            keys, codes = np.arange(a.shape[1]) * (a.shape[1] + 1), a.codes
+            if t != u:
+                keys, codes = np.unique(a.codes * b.shape[1] + b.codes, return_inverse=True)
             left, right = np.divmod(keys, b.shape[1])
             rows, columns = np.broadcast_arrays(
                 self._places(t, left)[:, None], self._places(u, right)
             )
             values = (a.design[:, None] * b.design).reshape(-1, len(codes))
-            self.cells[t, u] = Cells(left, rows, columns, _indicators(codes, len(keys), values))
+            pairs = slots[t][:, None] * width + slots[u]
+            products = indicators(codes, len(keys), values, pairs, width**2)
+            self.cells[t, u] = Cells(left, rows, columns, codes, products)
+
+    def spread(self, b: Array) -> Array:
+        """Zb."""
+        return np.asarray(self.Z @ b).reshape(len(self.moved), -1, b.shape[1])
+
+    def gather(self, rows: Array) -> Array:
+        """Z'x."""
+        return np.asarray(self.Zt @ rows.reshape(-1, rows.shape[-1]))
+
+    def repeated(self, matrices: Sequence[Array]) -> sparse.csr_array:
+        """What `times` does for one draw, as a matrix."""
+        pairs = zip(matrices, self.shapes, strict=True)
+        blocks = [sparse.kron(x[:, :, 0, 0], sparse.eye_array(count)) for x, (_, count) in pairs]
+        return sparse.csr_array(sparse.block_diag(blocks))
 
     def _places(self, t: int, groups: Array) -> Array:
         k, count = self.shapes[t]
@@ -85,7 +124,7 @@ class Pattern:
         return np.concatenate([part.reshape(-1, part.shape[-1]) for part in parts])
 
 
-def _inverse_factors(matrices: Array) -> Array:
+def inverse_factors(matrices: Array) -> Array:
     """The inverse Cholesky factor of each matrix; NaN where there is none."""
     matrices[~np.isfinite(matrices).all(axis=(1, 2))] = np.eye(matrices.shape[1])
     if matrices.shape[1] <= 24:
@@ -109,7 +148,7 @@ class Precision:
     """
 
     def __init__(self, pattern: Pattern, Lambda: Sequence[Array], W: Array) -> None:
-        self.pattern, draws = pattern, W.shape[1]
+        self.pattern, draws = pattern, W.shape[-1]
         self.ZtWZ = {pair: cells.entries(W) for pair, cells in pattern.cells.items()}
         blocks = {
             (t, u): times(transposed(Lambda[t]), times(entries, Lambda[u]))
@@ -118,7 +157,8 @@ class Precision:
         k = len(Lambda[0])
         factor = cholesky(blocks.pop((0, 0)) + np.eye(k)[:, :, None, None])
         self._head = np.array(invert_lower(factor))
-        self.log_determinant = 2 * sum(np.log(factor[i][i]).sum(axis=0) for i in range(k))
+        self.head_log_determinant = 2 * sum(np.log(factor[i][i]).sum(axis=0) for i in range(k))
+        self.log_determinant = self.head_log_determinant.copy()
         if not (tail := pattern.tail):
             return
         self._couplings = {
@@ -144,27 +184,66 @@ class Precision:
             schur[:, rows, columns] += np.moveaxis(block, -1, 0)
             if t != u:
                 schur[:, columns, rows] += np.moveaxis(block, -1, 0)
-        self._tail = _inverse_factors(schur)
+        self._tail = inverse_factors(schur)
         self.log_determinant -= 2 * np.log(np.diagonal(self._tail, axis1=1, axis2=2)).sum(axis=1)
 
+    @property
+    def indefinite(self) -> Array:
+        """By group of the head and by draw, where P has no factor."""
+        head = ~np.isfinite(self._head).all(axis=(0, 1))
+        return np.asarray(head | (~np.isfinite(self.log_determinant) & ~head.any(axis=0)))
+
     def _by_head(self, matrix: Array, vector: Array) -> Array:
-        return apply(matrix, vector.reshape(matrix.shape[1:])).reshape(vector.shape)
+        return apply(matrix, vector.reshape(*matrix.shape[1:3], -1)).reshape(vector.shape)
+
+    def _by_draw(self, matrix: Any, vector: Array) -> Array:
+        """Each draw's matrix times its column, or one draw's times many."""
+        if len(self._tail) == 1:
+            return np.asarray((matrix[0] if matrix.ndim == 3 else matrix) @ vector)
+        product = matrix @ (vector.T[:, :, None] if matrix.ndim == 3 else vector.T.ravel())
+        return np.asarray(product).reshape(len(self._tail), -1).T
+
+    def forward(self, vector: Array) -> Array:
+        """L⁻¹ vector."""
+        head, tail = np.split(vector, [self.pattern.head])
+        head = self._by_head(self._head, head)
+        if self.pattern.tail:
+            tail = self._by_draw(self._tail, tail - self._by_draw(self._coupling.T, head))
+        return np.concatenate([head, tail])
 
     def backsolve(self, noise: Array) -> Array:
         """L⁻ᵀ noise, which has covariance P⁻¹ if the noise is standard."""
         head, tail = np.split(noise, [self.pattern.head])
         if self.pattern.tail:
-            tail = (tail.T[:, None] @ self._tail)[:, 0].T
-            head = head - (self._coupling @ tail.T.ravel()).reshape(head.T.shape).T
+            tail = self._by_draw(self._tail.transpose(0, 2, 1), tail)
+            head = head - self._by_draw(self._coupling, tail)
         return np.concatenate([self._by_head(transposed(self._head), head), tail])
 
     def solve(self, vector: Array) -> Array:
-        head, tail = np.split(vector, [self.pattern.head])
-        head = self._by_head(self._head, head)
+        return self.backsolve(self.forward(vector))
+
+    def yielding(self, t: int) -> Array:
+        """By cell, −P₁₁⁻¹P₁₂: how a head group's mode moves with its neighbour in grouping t."""
+        own = self._head[:, :, self.pattern.cells[0, t].groups]
+        return -times(transposed(own), self._couplings[t])
+
+    def variances(self, slopes: sparse.csr_array) -> Array:
+        """a'P⁻¹a = |L⁻¹a|² for each row a of a sparse matrix, for one draw."""
+        head = slopes[:, : self.pattern.head] @ self._by_group.T
+        found = np.asarray((head * head).sum(axis=1))
         if self.pattern.tail:
-            tail = tail.T - (self._coupling.T @ head.T.ravel()).reshape(tail.T.shape)
-            tail = (self._tail @ tail[:, :, None])[:, :, 0].T
-        return self.backsolve(np.concatenate([head, tail]))
+            tail = slopes[:, self.pattern.head :] - head @ self._coupling
+            for rows in slices(len(found), 2**20 / self.pattern.tail):
+                found[rows] += np.square(tail[rows] @ self._tail_columns).sum(axis=1)
+        return found
+
+    @cached_property
+    def _by_group(self) -> sparse.csr_array:
+        return as_matrix(self._head)
+
+    @cached_property
+    def _tail_columns(self) -> Array:
+        return np.ascontiguousarray(self._tail[0].T)
 
     @cached_property
     def covariances(self) -> dict[tuple[int, int], Array]:
@@ -187,7 +266,8 @@ class Precision:
                 own, groups = own.reshape(coupling.shape), pattern.cells[0, u].groups
                 found[0, u] = -times(transposed(self._head[:, :, groups]), own)
                 firsts = np.flatnonzero(np.diff(groups, prepend=-1))
-                inner += np.add.reduceat(times(own, transposed(coupling)), firsts, axis=2)
+                sums = np.add.reduceat(times(own, transposed(coupling)), firsts, axis=2)
+                inner[:, :, groups[firsts]] += sums
             for (t, u), cells in pattern.cells.items():
                 if t:
                     found[t, u] = tail[

@@ -14,9 +14,9 @@ from triptych.models.conjugate.shares import BetaBinomial, DirichletMultinomial
 from triptych.models.custom.model import Custom
 from triptych.models.regression.model import Regression
 
-FORMAT = 2
+FORMAT = 3
 
-type Groups = dict[str, xr.Dataset]
+type Datasets = dict[str, xr.Dataset]
 
 _PAIRS = (
     BetaBinomial,
@@ -30,7 +30,7 @@ STORED_CHECKS = ("r_hat", "ess_bulk", "ess_tail", "mcse")
 MODELS: dict[str, Any] = {kind.__name__: kind for kind in (Regression, Custom, *_PAIRS)}
 
 
-def checksum(description: str, groups: Groups) -> str:
+def checksum(description: str, groups: Datasets) -> str:
     digest = hashlib.sha256(description.encode())
     for path in sorted(groups):
         for name in sorted(map(str, groups[path].data_vars)):

@@ -16,9 +16,10 @@ import xarray as xr
 from triptych.errors import Finding, ModelError, StorageError, TriptychError
 from triptych.files import migrations
 from triptych.files.atomic import as_path
-from triptych.files.format import FORMAT, MODELS, STORED_CHECKS, Groups, checksum
+from triptych.files.format import FORMAT, MODELS, STORED_CHECKS, Datasets, checksum
 from triptych.inference.exact import ExactEstimate, ExactPosterior
 from triptych.inference.optimising.point import PointEstimate
+from triptych.inference.optimising.satterthwaite import Satterthwaite
 from triptych.inference.result import Result
 from triptych.inference.sampling.idata import from_dataset
 from triptych.inference.sampling.sample import Sample
@@ -58,7 +59,12 @@ def _model(stored: Mapping[str, Any], build: Build | None) -> Model:
 
 
 def _result(
-    problem: Problem, method: Any, stored: Mapping[str, Any], home: str, groups: Groups, order: Any
+    problem: Problem,
+    method: Any,
+    stored: Mapping[str, Any],
+    home: str,
+    groups: Datasets,
+    order: Any,
 ) -> Result:
     """`order` has the place in the file of each of θ's elements."""
     if f"{home}/{method}" not in groups:
@@ -78,6 +84,11 @@ def _result(
             findings,
         )
     names, noise = problem.layout.names.tolist(), values["noise"]
+    satterthwaite = None
+    if (own := groups.get(f"{home}/{method}_satterthwaite")) is not None:
+        shown = np.arange(len(names))[order][problem.layout.shown]
+        shift, root = (own[name].to_numpy()[shown] for name in ("shift", "covariance_root"))
+        satterthwaite = Satterthwaite(shift, root, own["changes"].to_numpy())
     return PointEstimate(
         problem,
         method,
@@ -88,17 +99,24 @@ def _result(
         arrays["null_space"].T,
         values["log_likelihood"],
         values["free_parameters"],
-        noise and ResidualTheory(values["residual_df"], names.index(noise)),
+        noise
+        and ResidualTheory(
+            values["residual_df"], names.index(noise), values.get("divisor", problem.count)
+        ),
         findings,
+        satterthwaite,
+        values["effects_in_root"],
     )
 
 
 def _fits(
-    stored: dict[str, Any], home: str, groups: Groups, build: Build | None, format: int
+    stored: dict[str, Any], home: str, groups: Datasets, build: Build | None, format: int
 ) -> dict[Any, Fit]:
     table = pd.read_feather(io.BytesIO(groups[f"{home}/data"]["arrow"].to_numpy().tobytes()))
     if format == 1:
         migrations.from_format_1(stored, table, home, groups)
+    if format <= 2:
+        migrations.from_format_2(stored)
     try:
         problem, names = _model(stored, build).restore(table, stored["state"]), stored["parameters"]
         order: Any = slice(None)
@@ -121,7 +139,7 @@ def _fits(
     }
 
 
-def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Groups]:
+def _read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], Datasets]:
     name = repr(str(as_path(path)))
     try:
         with (

@@ -53,3 +53,15 @@ def from_format_1(
         groups[f"{home}/{method}"] = xr.Dataset(
             {name: (("parameter", name + " axis")[: x.ndim], x) for name, x in arrays.items()}
         )
+
+
+def from_format_2(stored: dict[str, Any]) -> None:
+    """ML and MAP integrated groups out by Laplace, and kept the effects' variances in their root."""
+    estimates = [own for method, own in stored["results"].items() if method != "bayes"]
+    for own in estimates:
+        own["values"]["effects_in_root"] = True
+    grouped = any(
+        key.startswith("| ") for key in stored["state"].get("coding", {}).get("levels", ())
+    )
+    if estimates and grouped and stored["arguments"]["family"] != "gaussian":
+        stored["arguments"]["laplace"] = True

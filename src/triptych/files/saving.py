@@ -15,7 +15,7 @@ import xarray as xr
 
 from triptych.errors import Finding, StorageError
 from triptych.files.atomic import write_atomically
-from triptych.files.format import FORMAT, STORED_CHECKS, Groups, checksum
+from triptych.files.format import FORMAT, STORED_CHECKS, Datasets, checksum
 from triptych.inference.exact import ExactPosterior
 from triptych.inference.optimising.point import PointEstimate
 from triptych.inference.result import Result
@@ -60,7 +60,7 @@ def _settings(sampling: Sampling) -> dict[str, Any]:
     return {"draws": sampling.draws, "chains": sampling.chains, "sampler": sampling.sampler}
 
 
-def _stored(result: Result, home: str, groups: Groups) -> dict[str, Any]:
+def _stored(result: Result, home: str, groups: Datasets) -> dict[str, Any]:
     """A result's scalars. Its arrays go into `groups`, by the parameters' names."""
     layout, path = result.problem.layout, f"{home}/{result.method}"
     if isinstance(result, PointEstimate):
@@ -73,11 +73,21 @@ def _stored(result: Result, home: str, groups: Groups) -> dict[str, Any]:
                 "null_space": (("parameter", "direction"), result.null_space.T),
             }
         )
+        if (own := result.satterthwaite) is not None:
+            groups[f"{path}_satterthwaite"] = xr.Dataset(
+                {
+                    "shift": ("shown", own.shift),
+                    "covariance_root": (("shown", "column"), own.root),
+                    "changes": (("step", "row", "column"), own.changes),
+                }
+            )
         theory = result.residual_theory
         return {
             "log_likelihood": result.log_likelihood,
             "free_parameters": result.free_parameters,
             "residual_df": theory and theory.df,
+            "divisor": theory and theory.divisor,
+            "effects_in_root": result.effects_in_root,
             "noise": theory and layout.names[theory.sigma],
         }
     if isinstance(result, Sample):
@@ -93,7 +103,7 @@ def _stored(result: Result, home: str, groups: Groups) -> dict[str, Any]:
     return {}
 
 
-def _describe(fits: Mapping[str, Fit], home: str, groups: Groups) -> dict[str, Any]:
+def _describe(fits: Mapping[str, Fit], home: str, groups: Datasets) -> dict[str, Any]:
     """Fits of one problem. Their arrays go into `groups`, under `home`."""
     problem = next(iter(fits.values()))._problem
     groups[f"{home}/data"] = xr.Dataset({"arrow": ("byte", _table_bytes(problem.shareable()))})
@@ -118,7 +128,7 @@ def _describe(fits: Mapping[str, Fit], home: str, groups: Groups) -> dict[str, A
 
 @numerics()
 def save(saved: Fit | Triptych | Average, path: str | os.PathLike[str]) -> None:
-    groups: Groups = {}
+    groups: Datasets = {}
     description: dict[str, Any] = {"kind": type(saved).__name__}
     if isinstance(saved, Fit):
         description |= _describe({saved.method: saved}, "", groups)

@@ -14,6 +14,7 @@ from matplotlib.patches import Patch
 
 from triptych import limits
 from triptych.inference.predicting import prediction
+from triptych.models.protocol.rows import Groups
 from triptych.plots import canvas
 from triptych.plots.canvas import COLOURS, GREY, INK, MARKERS, SERIES, plain
 from triptych.plots.sweeps import Points, Sweep, sweep
@@ -97,9 +98,11 @@ def _note(across: Sweep) -> str:
 
 
 @numerics()
-def plot_predictions(fits: Triptych, column: str, level: float = 0.95) -> Figure:
+def plot_predictions(
+    fits: Triptych, column: str, level: float = 0.95, groups: Groups = None
+) -> Figure:
     """Three panels, and a row of them for each observed variable of a Custom model."""
-    level, across = limits.probability(level), sweep(fits._problem, column)
+    level, across = limits.probability(level), sweep(fits._problem, column, groups)
     rows, entries, note = across.rows, dict[str, Artist](), _note(across)
     names = [fits._problem.outcome.label] if rows.classes else rows.names[:_MOST_VARIABLES]
     figure, axes = canvas.panels(3 * len(names), 3, (3.5, 3.1), sharex=True, sharey="row")

@@ -13,7 +13,7 @@ from triptych.models.data import tables
 from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.covariates import Covariates
 from triptych.models.protocol.problem import Problem
-from triptych.models.protocol.rows import Rows
+from triptych.models.protocol.rows import Groups, Rows
 
 _STEPS, _MOST_LEVELS, _MOST_POINTS = 80, 40, 1500
 
@@ -68,7 +68,7 @@ def _points(
     return Points(x, y, weights[some], censored, len(weights), rescaled)
 
 
-def sweep(problem: Problem, column: str) -> Sweep:
+def sweep(problem: Problem, column: str, groups: Groups) -> Sweep:
     covariates = problem.covariates
     if not covariates.numeric:
         raise ModelError("This model has no predictor to draw against. See `plot` and `predict`.")
@@ -92,7 +92,7 @@ def sweep(problem: Problem, column: str) -> Sweep:
     else:  # a user's model may index with whole numbers
         grid = np.unique(np.quantile(values, np.linspace(0, 1, _STEPS), method="inverted_cdf"))
     new = pd.DataFrame({**typical, column: grid}).astype(frame.dtypes.to_dict())
-    rows, held, trials = covariates.grid(new, column)
+    rows, held, trials = covariates.grid(new, column, groups)
     return Sweep(
         rows,
         np.asarray(grid, float) if levels is None else np.arange(len(levels)),

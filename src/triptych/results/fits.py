@@ -31,7 +31,7 @@ from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.closed_form import ClosedForm
 from triptych.models.protocol.density import Method
 from triptych.models.protocol.problem import Model, Problem
-from triptych.models.protocol.rows import Rows
+from triptych.models.protocol.rows import Groups, Rows, checked_groups
 from triptych.results import printing
 from triptych.results.predicting import Forecaster
 from triptych.runtime import numerics
@@ -44,6 +44,7 @@ def learn(
     problem: Problem, method: Method, sampling: Sampling, seed: int | None, inner: bool = False
 ) -> Fit:
     """Fit a problem, and warn of nothing."""
+    problem.check(method)
     if method == "bayes":
         return Fit(posterior(problem, sampling, seed), sampling, seed)
     search = maximum_likelihood if method == "ml" else maximum_a_posteriori
@@ -118,7 +119,7 @@ class Fit(Forecaster):
     @property
     @numerics()
     def log_likelihood(self) -> float:
-        """log p(D | θ) at an ML or MAP estimate, constants included."""
+        """log p(D | θ) at an ML or MAP estimate, constants included; under REML, its own."""
         if not isinstance(self._result, Estimate):
             raise ModelError(
                 "A posterior has no one log likelihood. Use `evidence` or `log_likelihood_at`."
@@ -173,14 +174,15 @@ class Fit(Forecaster):
             {name: values[layout.order] for name, values in columns.items()}, layout.index
         )
 
-    def _forecast(self, new: Any) -> Forecast:
-        return self._result.forecast(self._problem.rows(new))
+    def _forecast(self, new: Any, groups: Groups) -> Forecast:
+        return self._result.forecast(self._problem.rows(new, False, groups))
 
     @numerics()
-    def effects(self, column: str, level: float = 0.95) -> pd.DataFrame:
+    def effects(self, column: str, level: float = 0.95, *, groups: Groups = None) -> pd.DataFrame:
         """How a predictor moves the outcome's mean, on average over the fitted rows.
 
         For a number it is the slope; for a factor, each level's difference from the first.
+        `groups` is as in `predict`, but by default the population.
 
         Examples
         --------
@@ -190,7 +192,11 @@ class Fit(Forecaster):
         {'b - a': 0.5}
         """
         table, findings = effects(
-            self._problem.covariates, self._result.forecast, column, limits.probability(level)
+            self._problem.covariates,
+            self._result.forecast,
+            column,
+            limits.probability(level),
+            checked_groups(groups),
         )
         warn(findings)
         return table
@@ -333,11 +339,16 @@ class Fit(Forecaster):
         if how is None:
             chains, draws, _ = self._result.draws().shape
             how = f", {chains} chains of {draws:,} draws by the {self.sampler} sampler"
+        reml = self.method == "ml" and self._problem.outcome.restriction is not None
         notes = [*self._problem.outcome.notes, *[printing.PLUG_IN] * (self.method != "bayes")]
         if isinstance(self._result, Estimate) and not self._problem.prior.ambiguity:
-            notes.insert(0, f"Log likelihood {self.log_likelihood:.6g}.")
+            notes.insert(
+                0, f"{'Restricted log' if reml else 'Log'} likelihood {self.log_likelihood:.6g}."
+            )
         priors = {} if self.method == "ml" else self.priors
-        title = printing.METHOD_NAMES[self.method] + how
+        title = (
+            "Restricted maximum likelihood" if reml else printing.METHOD_NAMES[self.method] + how
+        )
         return printing.Printout(
             title, self._problem, self.summary(), notes, priors, self.diagnostics
         )

@@ -9,6 +9,7 @@ from triptych import limits, seeds
 from triptych.errors import Finding, warn
 from triptych.inference.predicting import prediction
 from triptych.inference.predicting.forecast import Forecast
+from triptych.models.protocol.rows import Groups, checked_groups
 from triptych.runtime import numerics
 
 
@@ -18,13 +19,13 @@ class Forecaster(ABC):
     def _digest(self) -> int: ...
 
     @abstractmethod
-    def _forecast(self, new: Any) -> Forecast: ...
+    def _forecast(self, new: Any, groups: Groups) -> Forecast: ...
 
     @abstractmethod
     def _log_predictive(self, new: Any) -> tuple[pd.Series, tuple[Finding, ...]]: ...
 
     @numerics()
-    def predict(self, new: Any = None, level: float = 0.95) -> pd.DataFrame:
+    def predict(self, new: Any = None, level: float = 0.95, groups: Groups = None) -> pd.DataFrame:
         """The mean and the likely range of the outcome, for each new row.
 
         Parameters
@@ -34,6 +35,10 @@ class Forecaster(ABC):
             an unseen level gets NaN.
         level
             The probability inside each interval.
+        groups
+            Whom the mean is of, in a model with group effects: ``"fitted"`` for each row's own
+            group, ``"typical"`` for effects of zero, or ``"population"`` for the average over all
+            groups. By default the row's own, or the population where the group's column is absent.
 
         Returns
         -------
@@ -48,23 +53,29 @@ class Forecaster(ABC):
             mean  mean_lower  mean_upper  lower  upper
         0  0.571       0.316       0.808    0.0    1.0
         """
-        level, forecast = limits.probability(level), self._forecast(new)
+        level, forecast = limits.probability(level), self._forecast(new, checked_groups(groups))
         table = prediction.predict(forecast, level)
         warn(forecast.findings)
         return table
 
     @numerics()
-    def simulate(self, new: Any = None, draws: int = 1000, seed: seeds.Seed = None) -> pd.DataFrame:
+    def simulate(
+        self, new: Any = None, draws: int = 1000, seed: seeds.Seed = None, groups: Groups = None
+    ) -> pd.DataFrame:
         """Draws from the predictive distribution: a row for each of `new`, a column for each draw.
 
         The rows of one column share their parameters, so sums over rows have the right spread.
+        `groups` is as in `predict`.
 
         Examples
         --------
         >>> tp.fit_ml(tp.GammaPoisson(1, 1), [3, 1, 4]).simulate(draws=500, seed=1).shape
         (1, 500)
         """
-        draws, forecast = limits.whole(draws, "draws", 1, limits.DRAWS), self._forecast(new)
+        draws, forecast = (
+            limits.whole(draws, "draws", 1, limits.DRAWS),
+            self._forecast(new, checked_groups(groups)),
+        )
         warn(forecast.findings)
         return prediction.simulate(forecast, draws, seeds.stream(seed, self._digest, "simulate"))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +21,7 @@ from triptych.inference.predicting.forecast import Forecast
 from triptych.inference.sampling.settings import Sampling
 from triptych.models.protocol.density import Method
 from triptych.models.protocol.problem import Model, Problem
+from triptych.models.protocol.rows import Groups, checked_groups
 from triptych.results import printing
 from triptych.results.fits import Fit, learn
 from triptych.runtime import numerics
@@ -147,33 +148,39 @@ class Triptych:
         """`Fit.summary`, side by side."""
         return self._beside(lambda fit: fit.summary(level, exponentiate), "statistic")
 
-    def effects(self, column: str, level: float = 0.95) -> pd.DataFrame:
+    def effects(self, column: str, level: float = 0.95, *, groups: Groups = None) -> pd.DataFrame:
         """`Fit.effects`, side by side."""
-        return self._beside(lambda fit: fit.effects(column, level), "statistic")
+        return self._beside(lambda fit: fit.effects(column, level, groups=groups), "statistic")
 
     def group_effects(self, level: float = 0.95) -> pd.DataFrame:
         """`Fit.group_effects`, side by side."""
         return self._beside(lambda fit: fit.group_effects(level), "statistic")
 
-    def _forecasts(self, new: Any, ask: Callable[[Forecast], Any], name: str) -> pd.DataFrame:
-        rows = self._problem.rows(new)
+    def _forecasts(
+        self, new: Any, ask: Callable[[Forecast], Any], name: str, groups: Groups
+    ) -> pd.DataFrame:
+        rows = self._problem.rows(new, False, checked_groups(groups))
         forecasts = {fit: fit._result.forecast(rows) for fit in self._fits.values()}
         table = self._beside(lambda fit: ask(forecasts[fit]), name)
         warn(finding for forecast in forecasts.values() for finding in forecast.findings)
         return table
 
     @numerics()
-    def predict(self, new: Any = None, level: float = 0.95) -> pd.DataFrame:
+    def predict(self, new: Any = None, level: float = 0.95, groups: Groups = None) -> pd.DataFrame:
         """`Fit.predict`, side by side."""
         level = limits.probability(level)
-        return self._forecasts(new, lambda own: prediction.predict(own, level), "statistic")
+        return self._forecasts(new, lambda own: prediction.predict(own, level), "statistic", groups)
 
     @numerics()
-    def simulate(self, new: Any = None, draws: int = 1000, seed: seeds.Seed = None) -> pd.DataFrame:
+    def simulate(
+        self, new: Any = None, draws: int = 1000, seed: seeds.Seed = None, groups: Groups = None
+    ) -> pd.DataFrame:
         """`Fit.simulate`, side by side."""
         draws = limits.whole(draws, "draws", 1, limits.DRAWS)
         stream = partial(seeds.stream, seeds.settled(seed), self._problem.digest, "simulate")
-        return self._forecasts(new, lambda own: prediction.simulate(own, draws, stream()), "draw")
+        return self._forecasts(
+            new, lambda own: prediction.simulate(own, draws, stream()), "draw", groups
+        )
 
     @numerics()
     def log_predictive(self, new: Any = None) -> pd.DataFrame:
@@ -223,11 +230,16 @@ class Triptych:
 
         return plot_parameters(self, parameters)
 
-    def plot_predictions(self, column: str, level: float = 0.95) -> Figure:
-        """Each method's predictions against one predictor, the others held at typical values."""
+    def plot_predictions(
+        self, column: str, level: float = 0.95, *, groups: Groups = None
+    ) -> Figure:
+        """Each method's predictions against one predictor, the others held at typical values.
+
+        `groups` is as in `predict`, but by default the population.
+        """
         from triptych.plots.predictions import plot_predictions
 
-        return plot_predictions(self, column, level)
+        return plot_predictions(self, column, level, checked_groups(groups))
 
     def plot_check(self, data: Any = None) -> Figure:
         """See `Fit.plot_check`."""
@@ -248,7 +260,37 @@ class Triptych:
         """A sentence on where the estimates disagree, in posterior standard deviations."""
         return self._verdict(self.summary())
 
+    @cached_property
+    def _exact_estimates(self) -> dict[Method, pd.Series]:
+        """Of ML and MAP, where the model asks for an approximation."""
+        exact, points = self._problem.exact, [m for m in self.methods if m != "bayes"]
+        return {
+            method: learn(exact, method, self._sampling, None, True).summary()["estimate"]
+            for method in points
+            if exact is not None
+        }
+
     def _verdict(self, table: pd.DataFrame) -> str:
+        """An approximation's error is told apart from a difference between the methods."""
+        if "bayes" not in self._fits:
+            return self._agreement(table)
+        if any(finding.code == "approximate" for finding in self.diagnostics):
+            return (
+                "ML and MAP could not integrate the groups out accurately, so a gap between them "
+                "and Bayes need not be one of method."
+            )
+        exact, error = table.copy(), 0.0
+        for method, estimates in self._exact_estimates.items():
+            exact[method, "estimate"] = estimates
+            gaps = (table[method, "estimate"] - estimates).abs() / table["bayes", "sd"]
+            error = max(error, gaps[np.isfinite(gaps)].max())
+        aside = (
+            f" That is without the error of laplace=True, which moves the estimates shown by up to "
+            f"{error:.1f} posterior standard deviations."
+        )
+        return self._agreement(exact) + aside * bool(error >= 0.05)
+
+    def _agreement(self, table: pd.DataFrame) -> str:
         if not self._problem.count:
             return "There are no data yet, so ML has no estimate and the others repeat the prior."
         if "bayes" not in self._fits or len(self._fits) < 2:

@@ -16,6 +16,7 @@ from triptych.errors import Finding, ModelError, listing, warn
 from triptych.inference.predicting.blend import Blend
 from triptych.inference.predicting.forecast import Forecast
 from triptych.models.numerics.arrays import Array
+from triptych.models.protocol.rows import Groups
 from triptych.results.fits import Fit
 from triptych.results.predicting import Forecaster
 from triptych.results.side_by_side import Triptych
@@ -62,9 +63,9 @@ class Average(Forecaster):
             )
         return first.assign(**{str(c): f[c] for f in others for c in f if c not in first})
 
-    def _forecast(self, new: Any) -> Forecast:
+    def _forecast(self, new: Any, groups: Groups) -> Forecast:
         (fits, weights), new = self._voters, self._new_or_fitted(new)
-        forecasts = [fit._forecast(new) for fit in fits]
+        forecasts = [fit._forecast(new, groups) for fit in fits]
         if len({len(forecast.rows.index) for forecast in forecasts}) > 1:
             raise ModelError("These models have different segments. Pass the rows to predict.")
         return Blend(forecasts, weights)

@@ -36,7 +36,9 @@ def shares(weights: Mapping[str, float] | None, names: list[str], what: str) -> 
 class Contest:
     """Named fits, once they are known to be of the same rows."""
 
-    def __init__(self, fits: Mapping[str, Fit | Triptych], data: Any) -> None:
+    def __init__(
+        self, fits: Mapping[str, Fit | Triptych], data: Any, criteria: bool = False
+    ) -> None:
         sound = isinstance(fits, Mapping) and all(
             isinstance(f, Fit | Triptych) for f in fits.values()
         )
@@ -62,6 +64,12 @@ class Contest:
                 self._frames[name] = (
                     frame[frame[w] > 0] if (w := problem.outcome.weights) else frame
                 )
+        if len({self._problems[name].outcome.restriction for name in self.ml}) > 1 and criteria:
+            raise ModelError(
+                "A restricted likelihood is of what the fixed effects leave, so REML fits compare "
+                "only with REML fits that have the same outcome and fixed effects. Fit with "
+                "reml=False to compare those."
+            )
         self._orders = row_orders(problems, self._frames)
         self.jacobians = log_jacobians(problems)
 
@@ -169,7 +177,7 @@ def compare(
     >>> tp.compare({"fair": fair, "any": any_}, data=tosses)["probability"].round(2).to_dict()
     {'fair': 0.1, 'any': 0.9}
     """
-    contest = Contest(fits, data)
+    contest = Contest(fits, data, criteria=True)
     if contest.map:
         raise ModelError(
             f"{listing(contest.map)} are MAP fits, which have neither evidence nor AIC. "

@@ -1,0 +1,158 @@
+"""The effects' posterior given the parameters, ∝ exp(ℓ(u) − u'u / 2): its mode and its curvature.
+
+Working with u, not b, makes a variance of zero an ordinary point.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from triptych.models.numerics.arrays import Array
+from triptych.models.numerics.small import apply, transposed
+from triptych.models.regression.fitted_rows import FittedRows
+from triptych.models.regression.groups.precision import Pattern, Precision
+from triptych.models.regression.structure import Structure
+from triptych.runtime import in_threads, slices
+
+COMPLEX_STEP = 1e-30
+"""Λ's own derivatives are the imaginary parts after such a step (Squire and Trapp 1998)."""
+
+
+class Given(NamedTuple):
+    """A batch of parameters, as the rows and the effects see them."""
+
+    arguments: list[Array]
+    """Of each row's density, with the effects at zero."""
+    Lambda: list[Array]
+    """For one group of each grouping, shaped (k, k, 1, draws)."""
+
+
+def positive(W: Array) -> Array:
+    """A stand-in for W that keeps P definite, where a row's density is not log-concave."""
+    return np.asarray(np.abs(W) * np.eye(len(W))[:, :, None, None])
+
+
+class Conditional(FittedRows):
+    """γ ends with the covariance parameters."""
+
+    def __init__(self, structure: Structure) -> None:
+        super().__init__(structure)
+        self._terms, self.normal = structure.grouped, structure.is_normal
+        self.pattern = pattern = Pattern([term.grouping for term in self._terms])
+        self.first_covariance = len(self.mapping) - sum(len(t.parameters) for t in self._terms)
+        self._factored: tuple[bytes, Precision | None] = b"", None
+        count = len(self.response.y) * len(pattern.moved)
+        entries = sum(cells.rows.size for cells in pattern.cells.values())
+        self.cost = (1 if self.normal else 2) * (
+            count * 4 * self.family.row_cost + 60 * entries + pattern.tail**3 / 40
+        )
+        self.batch = max(1, int(2**16 / max(count, entries, pattern.tail**2)))
+
+    def in_batches(self, work: Callable[[slice], Array], count: int, cost: float = 0) -> Array:
+        """`work` on a few draws at a time. `cost` is what each takes beyond its mode."""
+        batches = slices(count, self.batch)
+        return np.concatenate(list(in_threads(work, batches, count * (self.cost + cost) / 10)))
+
+    def factors(self, values: Array) -> list[Array]:
+        """Each grouping's Λ, from the covariance parameters, a row for each."""
+        first = self._terms[0].first
+        own = (values[t.span.start - first : t.span.stop - first] for t in self._terms)
+        return [np.array(t.factor(x))[:, :, None] for t, x in zip(self._terms, own, strict=True)]
+
+    def given(self, gamma: Array) -> Given:
+        return Given(self.arguments(gamma), self.factors(gamma[:, self.first_covariance :].T))
+
+    def at(self, given: Given, Zb: Array, *wanted: tuple[int, ...]) -> list[Array]:
+        """`by_row`, with the effects added."""
+        arguments = list(given.arguments)
+        for place, shift in zip(self.pattern.moved, Zb, strict=True):
+            arguments[place] = arguments[place] + shift
+        return self.by_row(arguments, *wanted)
+
+    def quadratic(self, given: Given, Zb: Array) -> tuple[Array, Array]:
+        """Each row's score ℓ' and its W."""
+        moved = self.pattern.moved
+        pairs = [(min(a, b), max(a, b)) for a in moved for b in moved]
+        found = np.array(self.at(given, Zb, *zip(moved), *pairs))
+        return found[: len(moved)], -found[len(moved) :].reshape(len(moved), *Zb.shape)
+
+    def ZLambda(self, given: Given, u: Array) -> Array:
+        return self.pattern.spread(self.pattern.times(given.Lambda, u))
+
+    def LambdatZt(self, given: Given, rows: Array) -> Array:
+        return self.pattern.times([*map(transposed, given.Lambda)], self.pattern.gather(rows))
+
+    def penalised(self, given: Given, u: Array) -> Array:
+        """ℓ(u) − u'u / 2."""
+        [density] = self.at(given, self.ZLambda(given, u), ())
+        return np.asarray(density.sum(axis=0) - (u**2).sum(axis=0) / 2)
+
+    def _precision(self, given: Given, W: Array) -> tuple[Precision, Array]:
+        """With `positive` curvature in the groups that would otherwise leave it no factor."""
+        if self.normal:  # P ignores β, so the last one often serves
+            key = b"".join(x.tobytes() for x in (*given.Lambda, *given.arguments[1:]))
+            last, precision = self._factored
+            if precision is None or key != last:
+                self._factored = key, (precision := Precision(self.pattern, given.Lambda, W))
+            return precision, W
+        for _ in range(3):
+            precision = Precision(self.pattern, given.Lambda, W)
+            if np.isfinite(precision.log_determinant).all():
+                break
+            W = np.where(precision.indefinite[self.pattern.groupings[0].codes], positive(W), W)
+        return precision, W
+
+    def newton(self, given: Given, Zb: Array) -> tuple[Array, Precision, Array]:
+        """A step of penalised least squares, u = P⁻¹Λ'Z'(ℓ' + WZb); with P and W."""
+        score, W = self.quadratic(given, Zb)
+        precision, W = self._precision(given, W)
+        return precision.solve(self.LambdatZt(given, score + apply(W, Zb))), precision, W
+
+    def mode(
+        self, given: Given, guess: Array | None = None, tolerance: float = 1e-10
+    ) -> tuple[Array, Precision]:
+        """û, by steps that are halved until they rise: lme4's PIRLS."""
+        u = np.zeros((self.pattern.starts[-1], given.Lambda[0].shape[-1]))
+        if self.normal:
+            return self.newton(given, self.ZLambda(given, u))[:2]
+        best = self.penalised(given, u)
+        if guess is not None:
+            warm = self.penalised(given, guess + u)
+            u, best = np.where(warm > best, guess, u), np.fmax(warm, best)
+        for _ in range(100):
+            step, precision, _ = self.newton(given, self.ZLambda(given, u))
+            step -= u
+            if not (np.abs(step) > tolerance).any():
+                break
+            for _ in range(40):
+                value, finite = self.penalised(given, u + step), np.isfinite(best + step.sum(0))
+                if not (worse := finite & ~(value >= best - 1e-9 * np.abs(best))).any():
+                    break
+                step[:, worse] /= 2
+            u, best = u + step, value
+        return u, precision
+
+    def effects(self, gamma: Array) -> Array:
+        """The modes of b, a row for each γ."""
+
+        def modes(batch: slice) -> Array:
+            given = self.given(gamma[batch])
+            return self.pattern.times(given.Lambda, self.mode(given)[0]).T
+
+        return self.in_batches(modes, len(gamma))
+
+    def outer(self, rows: Array, u: Array) -> list[Array]:
+        """By grouping, the derivative of x'ZΛu in Λ, shaped (k, k, draws), for the `rows` x."""
+        pairs = zip(
+            self.pattern.split(self.pattern.gather(rows)), self.pattern.split(u), strict=True
+        )
+        return [np.einsum("igd,jgd->ijd", by_group, own) for by_group, own in pairs]
+
+    def by_covariance(self, gamma: Array, by_Lambda: Sequence[Array]) -> Array:
+        """The chain rule, from derivatives in each Λ to those in its parameters, a row a draw."""
+        values = gamma[:, self.first_covariance :].T
+        nudged = values[:, :, None] + COMPLEX_STEP * 1j * np.eye(len(values))[:, None]
+        pairs = zip(by_Lambda, self.factors(nudged), strict=True)
+        total = sum(np.einsum("ijd,ijdp->dp", g, x[:, :, 0].imag) for g, x in pairs)
+        return np.asarray(total / COMPLEX_STEP)

@@ -1,0 +1,78 @@
+"""The likelihood with group effects integrated out by Laplace, which is exact if they are normal.
+
+    log p(y) = ℓ(û) − û'û / 2 − log |P| / 2,    P = I + Λ'Z'WZΛ,
+
+where ℓ is the rows' log density and û maximises the first two terms.
+"""
+
+from itertools import product
+
+import numpy as np
+
+from triptych.models.numerics.arrays import Array
+from triptych.models.numerics.small import times, transposed
+from triptych.models.regression.groups.conditional import Conditional, Given
+from triptych.models.regression.groups.precision import Precision
+from triptych.models.regression.likelihood import Likelihood
+from triptych.runtime import in_threads
+
+
+class Laplace(Likelihood):
+    def __init__(self, conditional: Conditional) -> None:
+        self._rows, self.mapping, self.cost = conditional, conditional.mapping, conditional.cost
+
+    def __call__(self, gamma: Array, order: int = 0) -> list[Array]:
+        """Values and, at `order` 1, gradients."""
+        rows = self._rows
+        if order:
+            value, gradient, u = self._with_gradient(gamma[:1], None)
+            others = list(gamma[1:, None])
+            near = in_threads(lambda g: self._with_gradient(g, u), others, self.cost / 2)
+            values, gradients, _ = zip((value, gradient, u), *near, strict=True)
+            return [np.concatenate(values), np.concatenate(gradients)]
+
+        def values_of(batch: slice) -> Array:
+            u, precision = rows.mode(given := rows.given(gamma[batch]))
+            return np.asarray(rows.penalised(given, u) - precision.log_determinant / 2)
+
+        return [rows.in_batches(values_of, len(gamma))]
+
+    def _leverages(self, given: Given, precision: Precision) -> tuple[Array, list[Array]]:
+        """h = diag(ZΛP⁻¹Λ'Z'), and −Z'WZΛP⁻¹ summed over groups, which is d(−log |P| / 2)/dΛ."""
+        pattern, by_Lambda = self._rows.pattern, [np.zeros((*x.shape[:2], 1)) for x in given.Lambda]
+        h = np.zeros((pattern.Z.shape[0] * len(pattern.moved), 1))
+        for (s, t), inverse in precision.covariances.items():
+            ZtWZ, left = precision.ZtWZ[s, t], given.Lambda[s]
+            half = times(inverse, transposed(given.Lambda[t]))
+            h += (1 + (s != t)) * (
+                pattern.cells[s, t].products.T @ times(left, half).reshape(-1, 1)
+            )
+            by_Lambda[s] -= times(ZtWZ, transposed(half)).sum(axis=2)
+            if s != t:
+                by_Lambda[t] -= times(transposed(ZtWZ), times(left, inverse)).sum(axis=2)
+        return h.reshape(len(pattern.moved) ** 2, -1, 1), by_Lambda
+
+    def _with_gradient(self, gamma: Array, guess: Array | None) -> tuple[Array, Array, Array]:
+        """By implicit differentiation, since log |P| moves with û too (Kristensen et al. 2016).
+
+        With the adjoint a = P⁻¹Λ'Z'(h ℓ‴ / 2), the derivative in any argument x of a row's density
+        is ∂/∂x [ℓ + ℓ' ZΛa + ℓ″ h / 2], where primes are derivatives in η.
+        """
+        rows, given = self._rows, self._rows.given(gamma)
+        (u, precision), moved = rows.mode(given, guess), rows.pattern.moved
+        orders = [(), *zip(moved), *product(moved, moved)]
+        wanted = [tuple(sorted((*by, x))) for by in orders for x in range(len(rows.predictors))]
+        found = np.array(rows.at(given, rows.ZLambda(given, u), *wanted))
+        [plain], once, twice = np.split(
+            found.reshape(len(orders), -1, *found.shape[1:]), [1, 1 + len(moved)]
+        )
+        h, by_Lambda = self._leverages(given, precision)
+        through_h = (h[:, None] * twice).sum(axis=0) / 2
+        adjoint = precision.solve(rows.LambdatZt(given, through_h[moved]))
+        by_argument = plain + (rows.ZLambda(given, adjoint)[:, None] * once).sum(axis=0) + through_h
+        parts = by_Lambda, rows.outer(by_argument[moved], u), rows.outer(plain[moved], adjoint)
+        gradient = rows.by_parameter(by_argument)
+        gradient[:, rows.first_covariance :] = rows.by_covariance(
+            gamma, [a + b + c for a, b, c in zip(*parts, strict=True)]
+        )
+        return rows.penalised(given, u) - precision.log_determinant / 2, gradient, u

@@ -1,0 +1,102 @@
+"""The true marginal likelihood of one grouping or of nested ones, by adaptive quadrature.
+
+The nodes are centred and scaled by the Laplace approximation (Liu and Pierce 1994), and there are
+as many as the parameters at hand need: each grouping climbs a ladder of rules until the next rung
+changes nothing that matters.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from triptych import costs
+from triptych.models.numerics.arrays import Array
+from triptych.models.numerics.nodes import COUNTS, Nodes, fixed_nodes, node_count
+from triptych.models.regression.groups.nesting import Integral, Nesting
+from triptych.models.regression.likelihood import Likelihood
+
+
+class Quadrature(Likelihood):
+    """With a rung of the ladder for each grouping; without, each batch of γ finds its own."""
+
+    def __init__(
+        self, nesting: Nesting, rungs: Sequence[int] | None = None, error: float = 0.0
+    ) -> None:
+        self._nesting, self._rows, self._rungs = nesting, nesting.rows, rungs
+        self.mapping, self.error = self._rows.mapping, error
+        self.cost = self._rows.cost + self._cost(rungs or [2] * len(nesting.shapes))
+        # A change of this size in the log likelihood moves no estimate by 0.002 standard errors.
+        dimensions, groups = sum(k for k, _ in nesting.shapes), nesting.shapes[0][1]
+        self._tolerance = (1e-4 if dimensions < 3 else 2e-3) * math.sqrt(groups)
+
+    def _cost(self, rungs: Sequence[int]) -> float:
+        counts = (node_count(k, r) for (k, _), r in zip(self._nesting.shapes, rungs, strict=True))
+        return 2 * len(self._rows.response.y) * self._rows.family.row_cost * math.prod(counts)
+
+    def _nodes(self, rungs: Sequence[int]) -> list[Nodes]:
+        return [fixed_nodes(k, r) for (k, _), r in zip(self._nesting.shapes, rungs, strict=True)]
+
+    def _integral(self, gamma: Array, guess: Array | None = None) -> Integral:
+        given = self._rows.given(gamma)
+        return Integral(self._nesting, given, *self._rows.mode(given, guess, 1e-6))
+
+    def _affordable(self, rungs: Sequence[int]) -> bool:
+        lowest = self._cost([0] * len(rungs))
+        return max(rungs) < len(COUNTS) and self._cost(rungs) < max(costs.QUADRATURE, 12 * lowest)
+
+    def _climb(self, integral: Integral, start: Sequence[int]) -> tuple[list[int], float, Array]:
+        """The rungs that suffice or can be afforded, the error left, and the best values found."""
+        rungs, tried = list(start), dict[tuple[int, ...], Array]()
+
+        def at(own: Sequence[int]) -> Array:
+            if (key := tuple(own)) not in tried:
+                tried[key] = integral.by_group(self._nodes(own))
+            return tried[key]
+
+        def raised(t: int, steps: int) -> list[int]:
+            return [min(r + steps * (s == t), len(COUNTS) - 1) for s, r in enumerate(rungs)]
+
+        while True:
+            gaps, finer = [], []
+            for t in range(len(rungs)):
+                # A second mode of a group's effects shows only to nodes that reach well beyond.
+                far = raised(t, 1 if self._rows.family.unimodal else 4)
+                other = far if self._affordable(far) else raised(t, 1)
+                finer.append(at(raised(t, -1) if other == rungs else other) - at(rungs))
+                gaps.append(np.nan_to_num(np.abs(finer[-1]).sum(axis=0)).max())
+            higher = raised(int(np.argmax(gaps)), 1)
+            if max(gaps) < self._tolerance or higher == rungs or not self._affordable(higher):
+                last = [gap for gap, r in zip(finer, rungs, strict=True) if r < len(COUNTS) - 1]
+                return rungs, float(sum(gaps)), integral.total(at(rungs) + sum(last))
+            rungs = higher
+
+    def near(self, gamma: Array) -> Quadrature:
+        """Starting just below the present rungs, so that it can also come down again."""
+        start = [max(r - 1, 0) for r in self._rungs or [0] * len(self._nesting.shapes)]
+        rungs, error, _ = self._climb(self._integral(gamma[None]), start)
+        return Quadrature(self._nesting, rungs, max(error, self._tolerance))
+
+    @property
+    def doubtful(self) -> bool:
+        return self.error > 30 * self._tolerance
+
+    def __call__(self, gamma: Array, order: int = 0) -> list[Array]:
+        rows, rungs = self._rows, self._rungs
+        guess = rows.mode(rows.given(gamma[:1]), None, 1e-6)[0] if len(gamma) > 1 else None
+
+        def work(batch: slice) -> Array:
+            integral = self._integral(gamma[batch], guess)
+            if rungs is None:
+                return self._climb(integral, [0] * len(self._nesting.shapes))[2][:, None]
+            if not order:
+                return integral.total(integral.by_group(self._nodes(rungs)))[:, None]
+            values, by_argument, by_Lambda = integral.with_slopes(self._nodes(rungs))
+            gradients = rows.by_parameter(by_argument)
+            gradients[:, rows.first_covariance :] = rows.by_covariance(gamma[batch], by_Lambda)
+            return np.column_stack([values, gradients])
+
+        found = rows.in_batches(work, len(gamma), self.cost)
+        return [found[:, 0].copy(), found[:, 1:]][: order + 1]
