@@ -18,7 +18,7 @@ from triptych.models.protocol.problem import Problem
 def posterior(problem: Problem, sampling: Sampling, seed: int | None) -> Result:
     if problem.closed_form is not None and sampling.sampler == "auto":
         return ExactPosterior(problem, seed)
-    values = sampling.length(False) * sampling.chains * problem.layout.size
+    values = sampling.length(False, problem.layout.size) * sampling.chains * problem.layout.size
     limits.at_most(values, limits.STORED_VALUES, "Draws times parameters", "Ask for fewer draws.")
     if problem.closed_form is None and problem.layout.fixed[problem.layout.shown].all():
         raise NoEstimateError("Every parameter is fixed, so there is no posterior to sample.")

@@ -37,7 +37,7 @@ class _ExactForecast(Mixture):
         return np.column_stack([self.mean(which, k), ends])
 
     def sample(self, draws: int, rng: np.random.Generator) -> list[Array]:
-        return self.rows.sample(np.broadcast_to(self._draws, (draws, self._draws.shape[1])), rng)
+        return self.rows.sample(np.broadcast_to(self.draws, (draws, self.draws.shape[1])), rng)
 
 
 def _closed(problem: Problem) -> ClosedForm:

@@ -10,7 +10,7 @@ from triptych.inference.optimising.point import PointEstimate
 from triptych.inference.optimising.satterthwaite import satterthwaite
 from triptych.models.newton import covariance_root
 from triptych.models.numerics.arrays import Array
-from triptych.models.protocol.density import Density, Method, with_latent
+from triptych.models.protocol.density import Density, Latent, Method, with_latent
 from triptych.models.protocol.problem import Problem
 
 _FAR = 1e6  # a margin at which every link has reached its limit
@@ -83,7 +83,9 @@ def _beyond_the_mode(
 
 def _padded(values: Array, size: int) -> Array:
     """With zeros for latent variables that the method does not see, as ML a horseshoe's scales."""
-    return np.pad(values, ((0, 0), (0, size - values.shape[1])))
+    return (
+        np.pad(values, ((0, 0), (0, size - values.shape[1]))) if size > values.shape[1] else values
+    )
 
 
 def estimate(
@@ -131,7 +133,8 @@ def estimate(
     root = _padded(_root(density, optimum.point, mode.regular, optimum.hessian).T, layout.size).T
     if density.latent and (own := density.latent.covariance_root(optimum.point)) is not None:
         root = np.hstack([root, own])
-    reported, limits = theta.copy(), {**limits, **degeneracy.limits}
+    latent = density.latent or Latent()
+    reported, limits = theta.copy(), {**limits, **degeneracy.limits, **latent.limits}
     reported[list(limits)] = list(limits.values())
     known = ~np.isin(np.arange(layout.size), list(limits))
     if density.kinks is not None:
@@ -139,7 +142,10 @@ def estimate(
     if unbounded or degeneracy.held:
         known, root = layout.fixed, np.full((layout.size, 1), np.nan)
     if (theory := density.residual_theory) is not None:  # from ML's variance to the unbiased one
-        root[np.arange(layout.size) != theory.sigma] *= np.sqrt(theory.divisor / theory.df)
+        root *= (
+            np.where(np.arange(layout.size) == theory.sigma, 1, theory.divisor / theory.df)[:, None]
+            ** 0.5
+        )
     null_space = np.zeros((0, 0)) if degeneracy.null_space is None else degeneracy.null_space
     [height] = problem.log_likelihood(density.parameters(optimum.point[None]))
     height = optimum.value if density.restricted else height
@@ -152,8 +158,8 @@ def estimate(
         np.ascontiguousarray(root),
         _padded(null_space, layout.size),
         np.inf if unbounded else float(height),
-        density.size,
+        density.size + latent.count,
         theory,
-        (*degeneracy.findings, *findings, *problem.review(theta)),
+        (*degeneracy.findings, *latent.findings, *findings, *problem.review(theta)),
         None if unbounded else satterthwaite(density, mode),
     )

@@ -56,7 +56,7 @@ def _differences(values: Array) -> tuple[Array, Array]:
 
 
 class PlugIn(Mixture):
-    """`of_coefficients`, at the rows' places, serves for what depends on no fitted group's effect."""
+    """`of_coefficients`, at the rows' places, serves whatever takes no fitted group's effect."""
 
     def __init__(
         self,

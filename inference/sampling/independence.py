@@ -48,13 +48,16 @@ def _walk(log_weights: Array, current: float, rng: Random) -> Array:
 
 
 def run_chains(
-    target: Target, proposal: Proposal, width: int, chains: int, draws: int, thin: int, rng: Random
+    target: Target, proposal: Proposal, chains: int, draws: int, thin: int, rng: Random
 ) -> tuple[Array, dict[str, Array], Weights]:
     """θ by chain and draw, the sampler's statistics, and the weights of every proposal made.
 
     Each chain has its own random stream, and starts from its own draw of the proposal.
     """
-    length = draws + _WARM_UP
+    length, width = (
+        draws + _WARM_UP,
+        target.weigh(proposal.mean[None], np.random.default_rng(0))[1].shape[1],
+    )
     batch = np.clip(
         costs.PROPOSAL_BATCH / (target.density.cost + 1),
         128 if target.batched_gradients else 4,
@@ -93,13 +96,11 @@ def by_independence(
         return None
     thin, draws = (
         thin or target.most_thinning,
-        sampling.length(target.density.cost < costs.CHEAP_DRAW),
+        sampling.length(target.density.cost < costs.CHEAP_DRAW, problem.layout.size),
     )
     while True:
-        theta, recorded, weights = run_chains(
-            target, proposal, problem.layout.size, sampling.chains, draws, thin, rng
-        )
-        sample = Sample.checked(problem, "independence", theta, recorded)
+        theta, recorded, weights = run_chains(target, proposal, sampling.chains, draws, thin, rng)
+        sample = Sample.checked(problem, "independence", theta, recorded, rng)
         share = np.nanmin(sample.checks[1:3], initial=np.inf) / theta[:, :, 0].size
         # Short chains cannot estimate their own efficiency, so the weights alone judge those.
         mixed = weights.correlation_time(thin) < 3 and (share > 0.26 or draws < 500)

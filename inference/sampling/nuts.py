@@ -89,7 +89,11 @@ def _gradient_at(density: Density, point: Array) -> tuple[float, Array]:
 
 def by_nuts(problem: Problem, plan: Nuts, sampling: Sampling, rng: Random) -> Sample:
     """Chains take the frames in turn. A divergence restarts all with smaller steps."""
-    density, chains, draws = plan.density, sampling.chains, sampling.length(plan.full_length)
+    density, chains, draws = (
+        plan.density,
+        sampling.chains,
+        sampling.length(plan.full_length, problem.layout.size),
+    )
     gradient = plan.gradient() if plan.gradient else partial(_gradient_at, density)
     frames, round_ = plan.frames or [(density.start, density.units / 2)], plan.shape == "round"
     settings: dict[str, Any] = {"draws": draws, "tune": 200 if round_ else 500}
@@ -109,11 +113,11 @@ def by_nuts(problem: Problem, plan: Nuts, sampling: Sampling, rng: Random) -> Sa
                 break
     theta = np.array([density.parameters(points) for points, _ in found])
     recorded = {name: np.array([stats[name] for _, stats in found]) for name in found[0][1]}
-    return Sample.checked(problem, "nuts", theta, recorded)
+    return Sample.checked(problem, "nuts", theta, recorded, rng)
 
 
 def by_compound_steps(problem: Problem, plan: Compound, sampling: Sampling, rng: Random) -> Sample:
-    model, chains, draws = plan.model, sampling.chains, sampling.length(False)
+    model, chains, draws = plan.model, sampling.chains, sampling.length(False, problem.layout.size)
     with exclusive(), progress("Sampling", chains * (draws + 1000)) as advance:
         trace = pm.sample(
             draws,
@@ -135,4 +139,4 @@ def by_compound_steps(problem: Problem, plan: Compound, sampling: Sampling, rng:
     if "diverging" in trace.stat_names:
         diverging = trace.get_sampler_stats("diverging").reshape(chains, draws, -1).any(axis=2)
     theta = plan.density.parameters(np.hstack(values).astype(float)).reshape(chains, draws, -1)
-    return Sample.checked(problem, "compound", theta, {"diverging": diverging})
+    return Sample.checked(problem, "compound", theta, {"diverging": diverging}, rng)

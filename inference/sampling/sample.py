@@ -19,7 +19,7 @@ from triptych.inference.sampling.diagnostics import (
     sampling_findings,
     width_findings,
 )
-from triptych.models.numerics.arrays import Array
+from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.density import Method
 from triptych.models.protocol.prior import equal_tailed
 from triptych.models.protocol.problem import Problem
@@ -41,9 +41,10 @@ class Sample(Result):
 
     @classmethod
     def checked(
-        cls, problem: Problem, sampler: str, theta: Array, recorded: dict[str, Array]
+        cls, problem: Problem, sampler: str, theta: Array, recorded: dict[str, Array], rng: Random
     ) -> Sample:
-        layout = problem.layout
+        layout, (chains, draws, width) = problem.layout, theta.shape
+        theta = problem.completed(theta.reshape(-1, width), rng).reshape(chains, draws, -1)
         checks = convergence(theta, places_to_check(layout, theta))
         medians = layout.shown & ~np.isfinite(layout.upper - layout.lower)
         medians[medians] = heavy_tailed(theta[:, :, medians].reshape(theta[:, :, 0].size, -1).T)

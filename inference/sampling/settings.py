@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from triptych import limits
+from triptych import costs, limits
 from triptych.errors import ModelError, choices
 
 SAMPLERS = ("auto", "nuts", "independence")
@@ -27,6 +27,7 @@ class Sampling:
                 f"There is no sampler {self.sampler!r}. {choices(self.sampler, SAMPLERS)}"
             )
 
-    def length(self, cheap: bool) -> int:
-        """By default 8,000 draws in all where they are cheap, and otherwise 4,000."""
-        return self.draws or (8000 if cheap else 4000) // self.chains
+    def length(self, cheap: bool, width: int) -> int:
+        """By default 8,000 draws in all if cheap, else 4,000, and fewer of a very long θ."""
+        total = min(8000 if cheap else 4000, max(costs.KEPT_VALUES // max(width, 1), 480))
+        return self.draws or total // self.chains

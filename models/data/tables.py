@@ -124,9 +124,27 @@ def natural_order(level: Level) -> tuple[Any, ...]:
     return (1, level.casefold(), level) if isinstance(level, str) else (0, level)
 
 
+def _whole_numbers(values: pd.Series) -> pd.Categorical | None:
+    """Whole numbers in a short range, as IDs often are, are their own order and need no hashing."""
+    if values.dtype not in (np.float64, np.int64) or len(values) < 1000:
+        return None
+    x = values.to_numpy()
+    least, most = float(x.min()), float(x.max())
+    if (
+        not (most - least < 4 * len(x) and abs(least) < 2**52)
+        or ((ints := x.astype(int)) != x).any()
+    ):
+        return None
+    occurs = np.bincount(ints := ints - int(least)) > 0
+    levels = pd.Index(np.flatnonzero(occurs) + int(least)).astype(object)
+    return pd.Categorical.from_codes((np.cumsum(occurs) - 1)[ints], levels, validate=False)
+
+
 def as_factor(values: pd.Series) -> pd.Series:
     """Any column as a Categorical: in its own order, by size, or by the alphabet ignoring case."""
     declared = isinstance(values.dtype, pd.CategoricalDtype)
+    if (whole := _whole_numbers(values)) is not None:
+        return pd.Series(whole, index=values.index, name=values.name)
     try:
         codes, found = (values.cat.codes, values.cat.categories) if declared else values.factorize()
     except TypeError as error:
@@ -151,6 +169,11 @@ def key_column(frame: pd.DataFrame, name: str) -> pd.Series:
 
 def positions(values: Iterable[Any], levels: Sequence[Level]) -> Array:
     """Where each value stands among `levels`, or −1. They are matched as they print."""
+    values = values.tolist() if isinstance(values, pd.Index) else list(values)
+    if values == list(levels) and {*map(type, values), *map(type, levels)} <= {int}:
+        return np.arange(len(values))
+    if not len(levels):
+        return np.full(len(values), -1)
     place = {str(level): i for i, level in enumerate(levels)}
     return np.array([place.get(str(value), -1) for value in values], dtype=np.intp)
 
@@ -165,7 +188,7 @@ def levels_of(factor: pd.Series) -> list[Level]:
     """The levels that occur, in order."""
     codes = factor.cat.codes.to_numpy()
     occurs = np.bincount(codes[codes >= 0], minlength=len(factor.cat.categories)) > 0
-    return list(factor.cat.categories[occurs])
+    return factor.cat.categories[occurs].tolist()
 
 
 def is_factor(values: pd.Series) -> bool:

@@ -99,7 +99,7 @@ def by_row(
 ) -> list[Array]:
     """The density or its derivatives, unsummed and not to be written to.
 
-    An argument has an axis of rows and then those of draws, or only the latter if all rows share it.
+    An argument has an axis of rows and then those of draws, or just those if all rows share it.
     """
     shape = np.broadcast_shapes(*(x.shape for x in arguments))
     found, upright = cases(family, y, size), (-1, *[1] * (len(shape) - 1))

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any
 
 import formulaic
@@ -15,6 +16,7 @@ from formulaic.errors import FormulaicError
 from formulaic.materializers import FactorValues, PandasMaterializer
 from formulaic.parser import types as algebra
 from formulaic.transforms import C
+from scipy import sparse
 
 from triptych import limits
 from triptych.errors import DataError, Finding, ModelError, listing
@@ -59,16 +61,31 @@ class Coding:
 class Design:
     """A design matrix with a row for each coefficient, and each coefficient's name and term."""
 
-    matrix: Array
+    matrix: Any
     names: tuple[str, ...]
     terms: tuple[Factors, ...]
 
 
-def check_levels(label: str, column: str, count: int) -> str:
-    """Refuse a factor that is past the limit, and otherwise return what would mend it."""
-    remedy = f"If it identifies rows, leave it out; if groups, write (1 | {column})."
+def check_levels(label: str, column: str, count: int) -> None:
+    """Refuse a factor that is past the limit for one that has a column for each level."""
+    remedy = (
+        "If it identifies rows, leave it out. One factor of the outcome's formula may have up to "
+        f"{limits.ABSORBED_LEVELS:,}, as a term of its own, C({column}), that is in no interaction."
+    )
     limits.at_most(count, limits.LEVELS, f"Levels of the factor {label!r}", remedy)
-    return remedy
+
+
+def check_absorbed(label: str, count: int) -> None:
+    remedy = "Merge its rare levels, or fit parts of the data."
+    limits.at_most(count, limits.ABSORBED_LEVELS, f"Levels of the factor {label!r}", remedy)
+
+
+def refuse_identifier(label: str, count: int, rows: int) -> None:
+    if count == rows > 100:
+        raise DataError(
+            f"The factor {label!r} has a level for each of {count:,} rows, so it only identifies "
+            "them. Leave it out."
+        )
 
 
 class Encoder:
@@ -128,7 +145,7 @@ class Encoder:
                 outside = tables.codes_of(factor.values, stated) < 0
                 tables.refuse_rows(outside, factor.values, f"it is not a level of {label}")
                 met = [stated[i] for i in np.sort(tables.positions(met, stated))]
-            known += [v for v, i in zip(met, tables.positions(met, known), strict=True) if i < 0]
+            known += compress(met, (tables.positions(met, known) < 0).tolist())
             self.findings += spellings.similar_levels(str(factor.values.name), known)
             self.findings += spellings.missing_marks(str(factor.values.name), known)
         if label not in self.coding.levels:
@@ -154,9 +171,7 @@ class Encoder:
             codes = self.codes(expression.label, value)
             levels = self.coding.levels[expression.label]
             self._check_levels(expression.label, str(value.values.name), len(levels))
-            shown = [_SHIELD + v if str(v).startswith("__") else v for v in levels]
-            series = pd.Series(pd.Categorical.from_codes(codes, pd.Index(shown, dtype=object)))
-            return C(series, value.contrasts, levels=shown), len(levels)
+            return _coded(codes, levels, value.contrasts), len(levels)
         if isinstance(value, Mapping):
             self._finite(expression, np.column_stack(list(value.values())))
             return value, len(value)
@@ -171,11 +186,9 @@ class Encoder:
     def _check_levels(self, label: str, column: str, count: int) -> None:
         if not self.learning:
             return
-        remedy = check_levels(label, column, count)
-        if count == len(self.frame) > 100 and self._weights is None:
-            raise DataError(
-                f"The factor {label!r} has a level for each of {count:,} rows. {remedy}"
-            )
+        if self._weights is None:
+            refuse_identifier(label, count, len(self.frame))
+        check_levels(label, column, count)
         if count == 1:
             message = f"The factor {label!r} has one level only, so it can have no effect."
             self.findings.append(Finding("aliased", message))
@@ -207,6 +220,37 @@ class Encoder:
             row[:] = np.ravel(x)
         names = tuple(name.replace(_SHIELD, "") for name, _, _ in named)
         return Design(matrix, names, tuple(term for _, term, _ in named))
+
+    def sparse_design(self, terms: Sequence[Factors]) -> Design:
+        """Beside an intercept, which is left out. A factor that meets no other is never dense."""
+        meeting = {factor for term in terms if len(term) > 1 for factor in term}
+        blocks: dict[Factors, tuple[Any, list[str]]] = {}
+        for term in (term for term in terms if len(term) == 1 and term[0] not in meeting):
+            if isinstance(value := self.value(term[0]), Factor):
+                codes, levels = self.codes(term[0].label, value), self.coding.levels[term[0].label]
+                self._check_levels(term[0].label, str(value.values.name), len(levels))
+                each = {term[0].label: _coded(np.arange(len(levels)), levels, value.contrasts)}
+                columns = _materialise([(), term], each, len(levels))[term]
+                by_level = sparse.csr_array(np.reshape([*columns.values()], (-1, len(levels))).T)
+                blocks[term] = by_level[codes].T.tocsr(), [n.replace(_SHIELD, "") for n in columns]
+        rest = self.design([(), *(term for term in terms if term and term not in blocks)])
+        for held in set(rest.terms) - {()}:
+            own = [j for j, other in enumerate(rest.terms) if other == held]
+            blocks[held] = sparse.csr_array(rest.matrix[own]), [rest.names[j] for j in own]
+        ordered = [(term, *blocks[term]) for term in terms if term and term in blocks]
+        return Design(
+            sparse.vstack(
+                [sparse.csr_array((0, len(self.frame))), *(x for _, x, _ in ordered)], "csr"
+            ),
+            tuple(name for _, _, names in ordered for name in names),
+            tuple(term for term, _, names in ordered for _ in names),
+        )
+
+
+def _coded(codes: Array, levels: list[Any], contrasts: Any) -> Any:
+    shown = [_SHIELD + v if str(v).startswith("__") else v for v in levels]
+    series = pd.Series(pd.Categorical.from_codes(codes, pd.Index(shown, dtype=object)))
+    return C(series, contrasts, levels=shown)
 
 
 def _is_flag(value: Any) -> bool:

@@ -35,10 +35,10 @@ def node_count(k: int, rung: int) -> int:
 def _product(z: Array, log_weights: Array) -> Nodes:
     """Every combination of the nodes along k axes, from arrays shaped (k, ..., count)."""
     index = np.indices([z.shape[-1]] * len(z)).reshape(len(z), -1)
-    z, log_weights = (
+    points, terms = (
         [x[..., i] for x, i in zip(own, index, strict=True)] for own in (z, log_weights)
     )
-    return Nodes(np.array(z), np.sum(log_weights, axis=0))
+    return Nodes(np.array(points), np.sum(terms, axis=0))
 
 
 @cache

@@ -16,7 +16,7 @@ from triptych.models.numerics.arrays import Array, Random
 
 type Method = Literal["ml", "map", "bayes"]
 type Variances = Callable[[Any], Array]
-"""Of sums of the latent variables given the parameters, from a sparse matrix with a row for each."""
+"""Of sums of latent variables given the parameters, from a sparse matrix with a row for each."""
 
 
 class Kinks(NamedTuple):
@@ -98,6 +98,16 @@ class Degeneracy:
 
 class Latent:
     """Variables that a density has integrated out, with which θ ends."""
+
+    count: int = 0
+    """How many of them are maximised over instead, and so are free parameters."""
+    limits: Mapping[int, float] = MappingProxyType({})
+    """By place in θ, those that run to infinity."""
+    findings: tuple[Finding, ...] = ()
+
+    def changes(self, point: Array, moves: Array) -> Array | None:
+        """How all of θ follows each column of `moves` in the parameters, if that is known."""
+        return None
 
     def modes(self, points: Array) -> Array:
         """Their conditional modes, unless the density's `parameters` have them already."""

@@ -100,7 +100,8 @@ class Layout:
     def index(self) -> pd.Index:
         if self.row_labels is not None:
             return self.row_labels
-        return pd.Index(self.names[self.shown], name="parameter")
+        names = [label for block in self.blocks if not block.latent for label in block.labels]
+        return pd.Index(np.array(names, dtype=object), name="parameter")
 
     @property
     def log_ratios(self) -> Array:

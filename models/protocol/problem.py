@@ -14,7 +14,7 @@ import pymc as pm
 from triptych.errors import Finding
 from triptych.models.data.digests import digest
 from triptych.models.data.tables import Table, stack
-from triptych.models.numerics.arrays import Array
+from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.closed_form import ClosedForm
 from triptych.models.protocol.covariates import Covariates
 from triptych.models.protocol.density import Density, Method, Variances
@@ -69,7 +69,7 @@ class Outcome:
     notes: tuple[str, ...] = ()
     """Sentences that a reader of the estimates needs, such as which level is the success."""
     restriction: frozenset[str] | None = None
-    """Under REML, the outcome and the fixed effects: the likelihood is of what those leave."""
+    """The outcome and the coefficients that ML integrates out, as REML does; None if none."""
 
 
 class Problem(ABC):
@@ -143,6 +143,10 @@ class Problem(ABC):
 
     @abstractmethod
     def sampling_plan(self) -> SamplingPlan: ...
+
+    def completed(self, theta: Array, rng: Random) -> Array:
+        """A sampler's draws, with those of any latent variables that it had no need to visit."""
+        return theta
 
     @abstractmethod
     def rows(self, new: Any, scored: bool = False, groups: Groups = None) -> Rows:

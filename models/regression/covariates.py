@@ -53,6 +53,11 @@ class RegressionCovariates(Covariates):
                 f"{column!r} only names groups, which do not differ in a population. See "
                 '`group_effects()`, or contrast the fitted groups with groups="fitted".'
             )
+        if (levels := self._structure.absorbed) and column in levels.expression.columns:
+            raise ModelError(
+                f"{column!r} has {len(levels.sizes):,} levels, too many to contrast one by one. "
+                "Their coefficients are in `group_effects()`."
+            )
         shares = self._structure.response.weights / self._structure.count
         if self.numeric[column]:
             return iter([self._slope(column, shares, groups)])

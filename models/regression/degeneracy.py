@@ -26,7 +26,7 @@ _COLLAPSE = 18.0  # how far the log of a noise parameter has moved, once it is r
 
 def _refuse_exact_fits(structure: Structure, method: Method) -> None:
     """Those that have no limit to report."""
-    response, plain = structure.response, structure.plain
+    plain = structure.plain
     if not structure.can_be_noiseless:
         return
     lower, upper = structure.bounds[:, [j for j in plain if plain[j].noiseless is not None]]
@@ -136,8 +136,8 @@ class RegressionDegeneracy(Degeneracy):
             self.limits = {j: x for j, x in self.limits.items() if not structure.layout.fixed[j]}
             self.held = True
             message = (
-                f"No group has two different outcomes, so {listing(names[j] for j in endless)} runs "
-                "to infinity, and the coefficients scale with it: they are shown as NaN. Keep one "
+                f"No group has two different outcomes, so {listing(names[j] for j in endless)} "
+                "runs to infinity, and the coefficients scale with it: they are shown as NaN. Keep one "
                 "row for each group, and drop the term."
             )
             self.findings += (Finding("separation", message),)
@@ -216,7 +216,7 @@ class RegressionDegeneracy(Degeneracy):
 
     def recession(self, point: Array) -> Recession | None:
         structure, frame, prior = self._structure, self._frame, self._prior
-        if structure.family.least_squares:
+        if structure.family.least_squares or structure.absorbed:
             return None
         (rows, rises), (_, mapping) = escapes(structure), structure.conditioned
         straight, matrix = ~frame.ranges.curved, mapping @ frame.basis

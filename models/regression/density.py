@@ -174,9 +174,11 @@ class RegressionDensity(Density):
         return self.coordinates.locate(self.structure.working(theta))
 
     def jacobian(self, point: Array, steps: Array) -> Array:
-        if self.latent is not None:
-            return super().jacobian(point, steps)
-        return np.asarray(self.coordinates.jacobian(point) @ steps.T)
+        moves = np.asarray(self.coordinates.jacobian(point) @ steps.T)
+        if self.latent is None:
+            return moves
+        changes = self.latent.changes(point, moves)
+        return super().jacobian(point, steps) if changes is None else changes
 
     def starts(self, rng: Random) -> Array:
         structure, starts = self.structure, [self.start]

@@ -47,7 +47,7 @@ class RegressionPrior(PriorDistribution):
                 self._widen()
         self.improper = tuple(
             name for name, prior in self.by_name.items() if not getattr(prior, "proper", True)
-        )
+        ) + ((structure.absorbed.grouping.unit,) if structure.absorbed else ())
 
     def _maximum(self, priors: Sequence[Prior | float | None] | None) -> Maximum:
         prior = None if priors is None else JointPrior(self._structure.parameters, priors)

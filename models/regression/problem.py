@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, cast
 
+import numpy as np
 import pandas as pd
 import pymc as pm
 
@@ -13,9 +15,9 @@ from triptych.errors import Finding, NoEstimateError
 from triptych.models.data import tables
 from triptych.models.data.digests import digest
 from triptych.models.distributions.priors import Prior
-from triptych.models.numerics.arrays import Array
+from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.covariates import Covariates
-from triptych.models.protocol.density import Density, Method, Variances
+from triptych.models.protocol.density import Density, Latent, Method, Variances
 from triptych.models.protocol.layout import Layout
 from triptych.models.protocol.plans import SamplingPlan
 from triptych.models.protocol.problem import Model, Outcome, PenaltyPath, Problem, with_rows
@@ -34,7 +36,15 @@ from triptych.models.regression.groups.nesting import Nesting
 from triptych.models.regression.groups.quadrature import Quadrature
 from triptych.models.regression.joint_prior import JointPrior
 from triptych.models.regression.likelihood import Likelihood, RowLikelihood
+from triptych.models.regression.many_levels import (
+    GivenTotals,
+    LevelEffects,
+    level_findings,
+    refuse_small_levels,
+    with_levels,
+)
 from triptych.models.regression.prior import RegressionPrior
+from triptych.models.regression.reml import FewerRows
 from triptych.models.regression.rows import RegressionRows
 from triptych.models.regression.sampling import chain_plan, shrinkage_plan
 from triptych.models.regression.structure import Structure
@@ -47,7 +57,7 @@ class RegressionProblem(Problem):
     def __init__(self, model: Model, structure: Structure, table: tables.Table) -> None:
         self.model, self.structure, self.count = model, structure, structure.count
         self.data, self.dropped = table.frame, table.dropped
-        self.findings = (*table.findings, *structure.findings)
+        self.findings = (*table.findings, *structure.findings, *level_findings(structure))
 
     @property
     def layout(self) -> Layout:
@@ -57,10 +67,25 @@ class RegressionProblem(Problem):
     def outcome(self) -> Outcome:
         structure = self.structure
         outcome = structure.response.describe(structure.recipe, self.data, structure.levels)
+        names = []
+        if (levels := structure.absorbed) is not None:
+            note = (
+                f"{levels.grouping.unit} has {len(levels.sizes):,} levels. Their coefficients take "
+                "the intercept's place, have no proper prior, and are in `group_effects()`."
+            )
+            if structure.is_least_squares and not structure.recipe.reml:
+                note += " ML's sigma makes no allowance for them; with reml=True it does."
+            outcome = replace(outcome, notes=(*outcome.notes, note))
+            names.append(levels.grouping.unit)
         if not structure.recipe.reml:
-            return outcome
+            integrated = frozenset([outcome.label, *names])
+            return (
+                replace(outcome, restriction=integrated)
+                if names and structure.has_latent_algebra
+                else outcome
+            )
         lower, upper = structure.bounds[:, structure.mean.span]
-        names = [
+        names += [
             p.name if a < b else f"{p.name} = {a}"
             for p, a, b in zip(structure.mean.parameters, lower, upper, strict=True)
         ]
@@ -80,13 +105,20 @@ class RegressionProblem(Problem):
         return Conditional(self.structure)
 
     def _fitted_rows(self) -> FittedRows:
-        return self._conditional if self.structure.grouped else FittedRows(self.structure)
+        return (
+            self._conditional if self.structure.has_latent_algebra else FittedRows(self.structure)
+        )
 
     @cached_property
     def _likelihood(self) -> Likelihood:
         """The true one, unless the model asks for Laplace's."""
-        if not self.structure.grouped:
-            return RowLikelihood(self.structure)
+        if not self.structure.has_latent_algebra:
+            levels = self.structure.absorbed
+            return (
+                GivenTotals(self.structure, levels)
+                if levels and levels.counts
+                else RowLikelihood(self.structure)
+            )
         if self.structure.is_normal or self.structure.recipe.laplace:
             return Laplace(self._conditional)
         nesting = Nesting.of(self._conditional)
@@ -95,30 +127,52 @@ class RegressionProblem(Problem):
     def log_likelihood(self, theta: Array) -> Array:
         return self._likelihood(self.structure.working(theta) @ self._likelihood.mapping.T)[0]
 
+    @cached_property
+    def _quick_likelihood(self) -> Likelihood:
+        """With every latent term integrated out, and no dear correction."""
+        likelihood, levels = self._likelihood, self.structure.absorbed
+        if levels and self.structure.is_least_squares:
+            return FewerRows(likelihood, len(levels.sizes), -np.log(levels.sizes).sum() / 2)
+        return Laplace(self._conditional) if isinstance(likelihood, Crossed) else likelihood
+
     def rough_log_likelihood(self, theta: Array) -> Array:
-        if not isinstance(self._likelihood, Crossed):
-            return self.log_likelihood(theta)
-        gamma = self.structure.working(theta) @ self._conditional.mapping.T
-        return Laplace(self._conditional)(gamma)[0]
+        likelihood = self._quick_likelihood
+        return likelihood(self.structure.working(theta) @ likelihood.mapping.T)[0]
 
     @cached_property
     def exact(self) -> Problem | None:
         structure = self.structure
-        if not (structure.recipe.laplace and structure.grouped) or structure.is_normal:
+        if not (structure.recipe.laplace and structure.has_latent_algebra) or structure.is_normal:
             return None
         return replace(cast(Any, self.model), laplace=False).bind(self.data, self.state())  # type: ignore[no-any-return]
 
     def _density(self, method: Method, prior: JointPrior | None) -> RegressionDensity:
-        structure, likelihood = self.structure, self._likelihood
-        latent = partial(GroupEffects, self._conditional) if structure.grouped else None
+        structure, likelihood = self.structure, self._quick_likelihood
+        latent: Callable[[RegressionDensity], Latent] | None = None
+        if structure.has_latent_algebra:
+            latent = partial(GroupEffects, self._conditional)
+        elif structure.absorbed:
+            latent = partial(LevelEffects, structure.absorbed, method != "ml")
+            likelihood = (
+                self._likelihood if method == "ml" and not structure.recipe.reml else likelihood
+            )
         guess = self.prior.guess if method == "bayes" else None
-        if not isinstance(likelihood, Crossed):
+        if method == "bayes" or not isinstance(self._likelihood, Crossed):
             return RegressionDensity(structure, likelihood, method, prior, guess, latent)
-        kind = RegressionDensity if method == "bayes" else CorrectedDensity
-        density = kind(structure, Laplace(self._conditional), method, prior, guess, latent)
-        if isinstance(density, CorrectedDensity):
-            density.crossed = likelihood
+        density = CorrectedDensity(structure, likelihood, method, prior, guess, latent)
+        density.crossed = self._likelihood
         return density
+
+    def check(self, method: Method) -> None:
+        refuse_small_levels(self.structure, method)
+
+    def completed(self, theta: Array, rng: Random) -> Array:
+        levels = self.structure.absorbed
+        return (
+            with_levels(levels, theta, rng)
+            if levels and theta.shape[1] < self.layout.size
+            else theta
+        )
 
     def density(self, method: Method) -> RegressionDensity:
         if method == "map" and self.structure.shrinkage:
@@ -127,7 +181,7 @@ class RegressionProblem(Problem):
         density = self._density(method, None if method == "ml" else self.prior.joint)
         if method == "ml" and structure.recipe.reml:
             return density.under_reml(self._fitted_rows)
-        if method == "ml" and structure.grouped and structure.is_normal:
+        if method == "ml" and structure.has_latent_algebra and structure.is_normal:
             density.restriction = density.under_reml(self._fitted_rows).restriction
         return density
 
@@ -150,6 +204,10 @@ class RegressionProblem(Problem):
         return Declaration(self.structure, self.prior.for_sampling).model
 
     def variances(self, theta: Array) -> Variances | None:
+        levels, size = self.structure.absorbed, len(self.structure.parameters)
+        if levels and not self.structure.has_latent_algebra:
+            each = levels.variances(theta[:size], theta[self.structure.latent_span(levels)])
+            return lambda slopes: np.asarray(slopes[:, : len(each)].power(2) @ each)
         if not self.structure.grouped:
             return None
         [gamma] = self.structure.working(theta[None]) @ self._conditional.mapping.T

@@ -11,7 +11,7 @@ from triptych import limits
 from triptych.errors import DataError
 from triptych.models.data import spellings, tables
 from triptych.models.families.family import Family
-from triptych.models.formula.design import check_levels
+from triptych.models.formula.design import check_absorbed, refuse_identifier
 from triptych.models.formula.syntax import Formula
 
 SEEN = "triptych.columns"
@@ -72,19 +72,22 @@ class Recipe:
         return clean
 
     def _refuse_identifier(self, name: str, values: pd.Series) -> None:
-        """A look at the first rows spares sorting a million levels before refusing them."""
+        """Counting a column's values spares sorting millions of levels before refusing them."""
         if values.dtype.kind in "iuf" and not self.formula.predictors.get(name):
             return
         terms = (term for side in self.formula.sides for term in side.terms)
         uses = [factor for term in terms for factor in term if name in factor.columns]
         forced, head = any(f.columns[name] for f in uses), values.iloc[: 5 * limits.LEVELS]
         text = any(f.is_column for f in uses) and not pd.api.types.is_numeric_dtype(values)
-        if (
-            (forced or text)
-            and head.astype(str).nunique() > limits.LEVELS
-            and (forced or tables.is_factor(tables.read(head)))
+        if not (forced or text) or (distinct := head.astype(str).nunique()) <= limits.LEVELS:
+            return
+        if (distinct == len(head) or len(values) > limits.ABSORBED_LEVELS) and (
+            forced or tables.is_factor(tables.read(head))
         ):
-            check_levels(name, name, values.nunique())
+            count = values.nunique()
+            check_absorbed(name, count)
+            if self.weights is None:
+                refuse_identifier(name, count, len(values))
 
     def conform(
         self, frame: pd.DataFrame, fitted: pd.DataFrame, names: Iterable[str]

@@ -21,7 +21,7 @@ from triptych.models.regression.structure import Structure
 
 
 class Reml(Likelihood):
-    """`columns` has dγ/dv for well-conditioned coordinates v of β, and log |dβ/dv| is `log_volume`."""
+    """`columns` is dγ/dv for well-conditioned coordinates v of β; `log_volume` is log |dβ/dv|."""
 
     def __init__(
         self, likelihood: Likelihood, rows: FittedRows, columns: Array, log_volume: float
@@ -46,7 +46,8 @@ class Reml(Likelihood):
                 rows.LambdatZt(given, -second * R)
             )
             R = R - rows.ZLambda(given, U)[0]
-        factor, failed = linalg.lapack.dpotrf(U.T @ U - R.T @ (second * R))
+        penalised = U[rows.pattern.flat :] if isinstance(rows, Conditional) else U
+        factor, failed = linalg.lapack.dpotrf(penalised.T @ penalised - R.T @ (second * R))
         return linalg.lapack.dtrtri(factor)[0] * (np.nan if failed else 1), -second, R, U
 
     def covariance(self, gamma: Array) -> Array:

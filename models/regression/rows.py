@@ -21,6 +21,7 @@ from triptych.models.protocol.rows import Groups, Rows
 from triptych.models.regression.groups.new_rows import RowGroups, unread_groupings
 from triptych.models.regression.response import Response
 from triptych.models.regression.structure import Structure
+from triptych.models.terms.absorbed import level_grouping
 from triptych.models.terms.grouping import groupings
 from triptych.models.terms.predictor import Linear, Predictor, with_lookups
 from triptych.runtime import slices
@@ -71,6 +72,8 @@ class RegressionRows(Rows):
         response = Response.read(structure.recipe, encoder, scored)
         predictors = [own for term in structure.terms for own in term.predictors(encoder)]
         found = groupings(structure.varying, encoder, unread)
+        if structure.absorbed is not None:
+            found.append(level_grouping(structure.absorbed.expression, encoder))
         keep = slice(None) if encoder.usable.all() else encoder.usable
         self.usable[self.usable] = encoder.usable
         self.findings = (*self.findings, *dict.fromkeys(encoder.findings))
@@ -80,6 +83,7 @@ class RegressionRows(Rows):
         self._groups = own = RowGroups(
             structure, [g.take(keep) for g in found], unread, groups, whole
         )
+        self._levels = found[-1].codes[keep] if structure.absorbed else None
         first = len(structure.parameters)
         self._for_outcome, self._for_mean = own.lookups(first), own.lookups(first, mean=True)
         self.unseen, self._drawn = own.unseen, bool(own.drawn)
@@ -88,8 +92,9 @@ class RegressionRows(Rows):
         self.posterior_mean_exists &= not (0 in own.averaged and family.link_name == "log")
         if family.explosive_mean and any(own.averaged + own.drawn):
             message = (
-                f"With group effects on {family.in_mean[0]!r}, the mean over all groups is infinite, "
-                "so a population's is NaN and a new group's unsteady. Use groups=\"typical\"."
+                f"With group effects on {family.in_mean[0]!r}, the mean over all groups is "
+                "infinite, so a population's is NaN and a new group's unsteady. Use "
+                'groups="typical".'
             )
             self.findings += (Finding("undefined_moment", message),)
         if scored and self.classes:
@@ -146,9 +151,12 @@ class RegressionRows(Rows):
     def moved_by(self, direction: Array) -> Array:
         cutpoints, moved = self._structure.cutpoints, np.zeros(self.usable.sum(), dtype=bool)
         shift = 0.0 if cutpoints is None else direction[cutpoints.first]
+        if (absorbed := self._structure.absorbed) is not None:  # the levels take up their means
+            shift = (absorbed.plain_means @ direction[self._structure.mean.span])[self._levels]
         for own in (own for own in self.predictors if isinstance(own, Linear)):
             beta = direction[own.places]
-            moved |= np.abs(beta @ own.matrix - shift) > 1e-8 * (np.abs(beta) @ np.abs(own.matrix))
+            moved |= np.abs(beta @ own.matrix - shift) > 1e-8 * (np.abs(beta) @ abs(own.matrix))
+            shift = shift if absorbed is None else 0.0
         return moved
 
     def _linked(self, theta: Array, which: Array, k: int, arguments: list[Array]) -> Array:

@@ -10,15 +10,23 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from triptych.errors import DataError, listing
+from triptych.errors import DataError, ModelError, listing
 from triptych.models.distributions.priors import HORSESHOE, Priors
 from triptych.models.families.family import Auxiliary
-from triptych.models.formula.design import Coding, Design, Encoder
+from triptych.models.formula.design import (
+    Coding,
+    Design,
+    Encoder,
+    check_absorbed,
+    refuse_identifier,
+)
+from triptych.models.formula.expressions import Expression, Factor
 from triptych.models.formula.syntax import RightSide
 from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.layout import Layout
 from triptych.models.regression.reading import Recipe
 from triptych.models.regression.response import CLASSES, Response
+from triptych.models.terms.absorbed import Absorbed, bias_of_levels, largest_factor, level_grouping
 from triptych.models.terms.fixed import Fixed, Scale, encode
 from triptych.models.terms.geometry import Geometry, LeastSquares
 from triptych.models.terms.grouped import Grouped
@@ -26,7 +34,7 @@ from triptych.models.terms.grouping import Grouping, Varying, groupings, in_orde
 from triptych.models.terms.horseshoe import Horseshoe
 from triptych.models.terms.parameters import match_priors
 from triptych.models.terms.plain import Cutpoints, Plain
-from triptych.models.terms.predictor import Predictor, with_lookups
+from triptych.models.terms.predictor import Linear, Predictor, with_lookups
 from triptych.models.terms.term import LatentTerm, Shrinkage, Term
 
 _WIDTH = 2.5  # of a default prior, in large changes of η
@@ -50,15 +58,25 @@ class Structure:
         self.family = replace(recipe.family, classes=len(self.levels))
         self.first_rows: list[Any] = []
         """Of each design, rounded, which tell models apart however their formulas are spelt."""
-        self.mean = self._mean(encoder)
+        large = largest_factor(recipe.formula.mean, encoder)
+        levels = large and self._levels(*large, encoder)
+        self.mean = self._mean(encoder, large and large[0], levels)
         self.terms: list[Term] = [self.mean]
         self.cutpoints = None
-        if not self.mean.intercept:
+        if self.family.reads == "ordered":
             self.cutpoints = Cutpoints(self.mean, self.levels, self.response.y, self._class_counts)
             self.terms.append(self.cutpoints)
         for auxiliary in self.family.auxiliaries:
             self.terms.append(self._auxiliary(auxiliary, encoder))
+        self.absorbed = None
+        if large and levels:
+            rows, first = self.response, self.terms[-1].span.stop
+            self.absorbed = Absorbed(
+                first, large[0], levels, self.mean, rows.y, rows.weights, self.family.discrete
+            )
+            self.terms.append(self.absorbed)
         self.grouped = self._grouped(encoder)
+        """An absorbed factor comes first among them."""
         self.findings = tuple(dict.fromkeys(encoder.findings))
 
         self.parameters = [parameter for term in self.terms for parameter in term.parameters]
@@ -86,24 +104,50 @@ class Structure:
         return np.bincount(self.response.y.astype(int), self.response.weights, len(self.levels))
 
     def _encoded(
-        self, side: RightSide, encoder: Encoder, intercept: bool
+        self, side: RightSide, encoder: Encoder, intercept: bool, thin: bool = False
     ) -> tuple[Design, Array | None]:
-        design, offset = encode(side, encoder, intercept)
+        design, offset = encode(side, encoder, intercept, thin)
+        first = design.matrix[:, :32].toarray() if thin else design.matrix
         self.first_rows += [
-            x[..., :32].astype(np.float32) for x in (design.matrix, offset) if x is not None
+            x[..., :32].astype(np.float32) for x in (first, offset) if x is not None
         ]
         return design, offset
 
-    def _mean(self, encoder: Encoder) -> Fixed:
+    def _levels(self, expression: Expression, value: Factor, encoder: Encoder) -> Grouping:
+        """Of the factor to absorb."""
+        levels, name = level_grouping(expression, encoder, value), self.recipe.family_name
+        label, count = expression.label, len(levels.levels)
+        check_absorbed(label, count)
+        if self.recipe.weights is None:
+            refuse_identifier(label, count, len(self.data))
+        if name not in ("gaussian", "poisson"):
+            raise ModelError(bias_of_levels(label, count, self.count / count, name))
+        if name == "poisson" and self.recipe.formula.mean.groups:
+            raise ModelError(
+                f"{label} has {count:,} levels, and a count given its level's total is no longer "
+                "independent of the others, as group terms need. Write those as factors too."
+            )
+        if not np.bincount(levels.codes, minlength=count).all():
+            raise DataError(f"Some levels of {label} have no rows left.")
+        return levels
+
+    def _mean(
+        self, encoder: Encoder, absorbed: Expression | None, levels: Grouping | None
+    ) -> Fixed:
         family, rows, side = self.family, self.response, self.recipe.formula.mean
-        design, offset = self._encoded(side, encoder, intercept := family.reads != "ordered")
+        side = replace(side, terms=tuple(term for term in side.terms if term != (absorbed,)))
+        intercept = family.reads != "ordered" and levels is None
+        design, offset = self._encoded(side, encoder, intercept, thin=levels is not None)
         shift = 0.0 if offset is None else offset
-        geometry = Geometry.of(
-            design.matrix, family.working(rows.y, rows.size) - shift, rows.weights
-        )
+        working = family.working(rows.y, rows.size) - shift
+        if levels is None:
+            geometry = Geometry.of(design.matrix, working, rows.weights)
+        else:
+            geometry = Geometry.within(design.matrix, working, rows.weights, levels.codes)
         location = family.location(rows.y, rows.size, shift, rows.weights)
         unit = family.unit(geometry.working_sd or abs(location) or 1.0)
-        scale = Scale(location, unit, (location, _WIDTH * unit), _WIDTH * unit, family.discrete)
+        location, discrete = (location, family.discrete) if levels is None else (0.0, False)
+        scale = Scale(location, unit, (location, _WIDTH * unit), _WIDTH * unit, discrete)
         sets = {"": 0.0}
         if family.reads == "classes":
             odds = np.log(self._class_counts / self._class_counts[0])
@@ -220,6 +264,8 @@ class Structure:
         for term in self.grouped:
             first = self.latent_span(term).start - len(self.parameters) + len(mapping)
             lookups += term.grouping.lookups(first)
+        if join is not np.concatenate:
+            predictors = [own.dense if isinstance(own, Linear) else own for own in predictors]
         gamma = join([mapping @ working, latent])[None]
         return [predictor(gamma)[0] for predictor in with_lookups(predictors, lookups)]
 
@@ -232,9 +278,14 @@ class Structure:
         return self.family.least_squares and moved <= {0}
 
     @property
+    def has_latent_algebra(self) -> bool:
+        """Whether latent terms need `groups/`, as all do but an absorbed factor on its own."""
+        return len(self.grouped) > (self.absorbed is not None and not self.family.modelled)
+
+    @property
     def is_least_squares(self) -> bool:
         """Whether the likelihood depends on the rows only through a residual sum of squares."""
-        return self.family.least_squares and not (self.grouped or self.family.modelled)
+        return self.family.least_squares and not (self.has_latent_algebra or self.family.modelled)
 
     @cached_property
     def least_squares(self) -> LeastSquares:
@@ -267,7 +318,7 @@ class Structure:
 
     @property
     def residual_df(self) -> float:
-        return self.count - self._residual[0]
+        return self.count - self._residual[0] - (len(self.absorbed.sizes) if self.absorbed else 0)
 
     @property
     def can_be_noiseless(self) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from triptych.models.distributions.priors import Prior
 from triptych.models.formula.design import Design, Encoder
@@ -36,10 +36,19 @@ class Scale:
     """Whether a rare level says so little that its prior must be no wider than a common one's."""
 
 
-def encode(side: RightSide, encoder: Encoder, intercept: bool) -> tuple[Design, Array | None]:
-    """The design and the offset. Without `intercept`, cutpoints play its part."""
-    design = encoder.design(side.terms if intercept else ((), *filter(None, side.terms)))
-    if not intercept:
+def encode(
+    side: RightSide, encoder: Encoder, intercept: bool, thin: bool = False
+) -> tuple[Design, Array | None]:
+    """The design and the offset. Without `intercept`, cutpoints or a factor's levels play its part.
+
+    A `thin` design is sparse.
+    """
+    if thin:
+        design = encoder.sparse_design(side.terms)
+    elif intercept:
+        design = encoder.design(side.terms)
+    else:
+        design = encoder.design(((), *filter(None, side.terms)))
         design = Design(design.matrix[1:], design.names[1:], design.terms[1:])
     offsets = [encoder.numbers(offset) for offset in side.offsets]
     return design, np.sum(offsets, axis=0) if offsets else None
@@ -78,14 +87,17 @@ class Fixed(Term):
                 )
 
     def _linear(self, matrix: Array, offset: Array | None, first: int) -> list[Predictor]:
-        ends = first + len(matrix) * np.arange(len(self.sets) + 1)
+        ends = first + matrix.shape[0] * np.arange(len(self.sets) + 1)
         return [Linear(matrix, slice(*pair), offset) for pair in pairwise(ends.tolist())]
 
     def predictors(self, encoder: Encoder) -> list[Predictor]:
-        design, offset = encode(self.side, encoder, self.intercept)
-        return self._linear(design.matrix, offset, self.first)
+        thin = sparse.issparse(self.design.matrix)
+        design, offset = encode(self.side, encoder, self.intercept, thin)
+        return self._linear(design.matrix.tocsc() if thin else design.matrix, offset, self.first)
 
     def conditioned(self, first: int) -> tuple[list[Predictor], Array]:
+        if sparse.issparse(matrix := self.design.matrix):
+            return self._linear(matrix, self.offset, first), np.eye(matrix.shape[0])
         matrix, mapping = self.geometry.conditioned
         return self._linear(matrix, self.offset, first), self._repeated(mapping)
 

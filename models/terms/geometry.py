@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from triptych.models.numerics.arrays import Array
 from triptych.runtime import in_threads, slices
@@ -19,6 +19,18 @@ class LeastSquares(NamedTuple):
     triangle: Array
     target: Array
     floors: Array
+
+
+def scaled(matrix: sparse.csr_array, weights: Array) -> sparse.csr_array:
+    """Each column times its weight."""
+    values = matrix.data * weights[matrix.indices]
+    return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+
+
+def by_level(codes: Array, weights: Array) -> sparse.csr_array:
+    """A row for each of `codes`, with its weight in that column."""
+    places = codes.astype(np.int32), np.arange(len(codes) + 1, dtype=np.int32)
+    return sparse.csr_array((weights, *places), (len(codes), codes.max() + 1))
 
 
 def dependent_columns(matrix: Array, floors: Array) -> Array:
@@ -50,6 +62,8 @@ class Geometry:
     triangle: Array
     target: Array
     well_conditioned: bool
+    level_means: Any = None
+    """What `within` took off X, sparse and with a row for each column."""
 
     @classmethod
     def of(cls, design: Array, working: Array, weights: Array) -> "Geometry":
@@ -78,6 +92,40 @@ class Geometry:
             triangle, well = np.linalg.qr(np.vstack(list(parts)), "r"), False
         triangle = np.vstack([np.append(means, middle), triangle])
         return cls(design, means, triangle[:, :-1], triangle[:, -1], well)
+
+    @classmethod
+    def within(cls, design: Any, working: Array, weights: Array, codes: Array) -> "Geometry":
+        """Of a sparse design, with each level's means taken off (Frisch and Waugh 1933).
+
+        The columns that are mostly zero stay sparse: with S their means and n the weights by level,
+        their products are X'WX − S'nS. No rows are kept.
+        """
+        shares = weights / weights.sum()
+        totals, full = np.bincount(codes, shares), np.diff(design.indptr) > len(codes) / 4
+        dense, thin = np.vstack([design[full].toarray(), working]), design[~full]
+        squares = np.append(np.square(dense) @ shares, thin.power(2) @ shares)
+        for x in dense:
+            x -= (np.bincount(codes, x * shares) / totals)[codes]
+        weighted, means = scaled(thin, shares), design @ by_level(codes, shares / totals[codes])
+        across, S = weighted @ dense.T, means[~full]
+        among = weighted @ thin.T - scaled(S, totals) @ S.T
+        gram = np.block([[(dense * shares) @ dense.T, across.T], [across, among.toarray()]])
+        order = np.argsort([*np.flatnonzero(full), len(full), *np.flatnonzero(~full)])
+        gram, rounding = gram[np.ix_(order, order)], np.where(np.append(full, True), 1e-26, 1e-12)
+        varying = np.flatnonzero(np.diag(gram) > rounding * squares[order])
+        scales = np.sqrt(np.diag(gram)[varying])
+        values, vectors = np.linalg.eigh(gram[np.ix_(varying, varying)] / np.outer(scales, scales))
+        kept = values > 1e-12
+        triangle = np.zeros((1 + kept.sum(), len(gram)))
+        triangle[1:, varying] = np.sqrt(values[kept, None]) * vectors.T[kept] * scales
+        return cls(
+            np.zeros((len(full), 0)),
+            triangle[0, :-1],
+            triangle[:, :-1],
+            triangle[:, -1],
+            False,
+            means,
+        )
 
     @cached_property
     def sds(self) -> Array:

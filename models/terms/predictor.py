@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from triptych.models.numerics.arrays import Array
 
@@ -51,14 +52,15 @@ class Linear:
     Z joins last, by `with_lookups`.
     """
 
-    matrix: Array
+    matrix: Any
+    """Sparse beside an absorbed factor."""
     places: Any
     offset: Array | None = None
     lookups: tuple[Lookup, ...] = ()
     varies: ClassVar = True
 
     def __call__(self, theta: Array, rows: Any = slice(None), by_row: bool = False) -> Array:
-        matrix, beta = self.matrix[:, rows], theta[:, self.places]
+        matrix, beta = self.columns(rows, 0), theta[:, self.places]
         eta: Array = (matrix.T @ beta.T).T if by_row else beta @ matrix  # alike but in memory order
         if self.offset is not None:
             eta += self.offset[rows]
@@ -66,17 +68,23 @@ class Linear:
             eta += values[rows] * theta[:, places[rows]]
         return eta.T if by_row else eta
 
-    def columns(self, rows: Any, count: int) -> Array:
+    def columns(self, rows: Any, count: int) -> Any:
         """dη/dβ for `count` rows."""
-        return self.matrix[:, rows]
+        return (
+            self.matrix if isinstance(rows, slice) and rows == slice(None) else self.matrix[:, rows]
+        )
 
     def take(self, rows: Any) -> Linear:
         offset = None if self.offset is None else self.offset[rows]
-        return Linear(self.matrix[:, rows], self.places, offset)
+        return Linear(self.columns(rows, 0), self.places, offset)
 
     def without_zeros(self) -> Linear:
-        used = self.matrix.any(axis=1)
+        used = (self.matrix != 0).sum(axis=1) > 0
         return replace(self, matrix=self.matrix[used], places=np.r_[self.places][used])
+
+    @property
+    def dense(self) -> Linear:
+        return replace(self, matrix=self.matrix.toarray()) if sparse.issparse(self.matrix) else self
 
     def minus(self, other: Linear) -> Linear:
         """The change from the same predictor of other rows, without what stays as it is."""
@@ -85,7 +93,8 @@ class Linear:
 
     def plus(self, other: Linear) -> Linear:
         offset = None if self.offset is None else self.offset + other.offset
-        matrix, places = np.vstack([self.matrix, other.matrix]), np.r_[self.places, other.places]
+        both, places = [self.matrix, other.matrix], np.r_[self.places, other.places]
+        matrix = sparse.vstack(both, "csc") if sparse.issparse(self.matrix) else np.vstack(both)
         return Linear(matrix, places, offset)
 
 

@@ -8,6 +8,9 @@ DECLARED_POINT = 1e5
 """What a point of a PyMC model is taken to cost."""
 CHEAP_DRAW = 5e4
 """Below this a fit takes 8,000 draws by default, and above it 4,000."""
+KEPT_VALUES = 200_000_000
+"""By default a fit keeps no more draws than hold this many values, down to 480 draws."""
+
 COSTLY_SEARCH = 1e6
 """Above this `pm.find_MAP` hands over to Newton early, and no long valley is followed."""
 COSTLY_CURVATURE = 1e7

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from triptych.models.families.family import LOG_ROOT_TWO_PI
 from triptych.models.numerics.arrays import Array
 from triptych.models.numerics.small import apply, transposed
 from triptych.models.regression.fitted_rows import FittedRows
@@ -39,9 +40,11 @@ class Conditional(FittedRows):
     def __init__(self, structure: Structure) -> None:
         super().__init__(structure)
         self._terms, self.normal = structure.grouped, structure.is_normal
-        self.pattern = pattern = Pattern([term.grouping for term in self._terms])
+        self.pattern = pattern = Pattern(
+            [term.grouping for term in self._terms], structure.absorbed is not None
+        )
         self.first_covariance = len(self.mapping) - sum(len(t.parameters) for t in self._terms)
-        self._factored: tuple[bytes, Precision | None] = b"", None
+        self._factored: tuple[bytes, Precision] | None = None
         count = len(self.response.y) * len(pattern.moved)
         entries = sum(cells.rows.size for cells in pattern.cells.values())
         self.cost = (1 if self.normal else 2) * (
@@ -56,9 +59,15 @@ class Conditional(FittedRows):
 
     def factors(self, values: Array) -> list[Array]:
         """Each grouping's Λ, from the covariance parameters, a row for each."""
-        first = self._terms[0].first
-        own = (values[t.span.start - first : t.span.stop - first] for t in self._terms)
-        return [np.array(t.factor(x))[:, :, None] for t, x in zip(self._terms, own, strict=True)]
+        first, ones = self._terms[0].first, np.ones((1, 1, *values.shape[1:]))
+        return [
+            np.array(
+                t.factor(values[t.span.start - first : t.span.stop - first])
+                if t.parameters
+                else ones
+            )[:, :, None]
+            for t in self._terms
+        ]
 
     def given(self, gamma: Array) -> Given:
         return Given(self.arguments(gamma), self.factors(gamma[:, self.first_covariance :].T))
@@ -86,16 +95,18 @@ class Conditional(FittedRows):
     def penalised(self, given: Given, u: Array) -> Array:
         """ℓ(u) − u'u / 2."""
         [density] = self.at(given, self.ZLambda(given, u), ())
-        return np.asarray(density.sum(axis=0) - (u**2).sum(axis=0) / 2)
+        flat = self.pattern.flat  # whose integrals have no normal prior to cancel their 2π
+        return np.asarray(
+            density.sum(axis=0) - (u[flat:] ** 2).sum(axis=0) / 2 + flat * LOG_ROOT_TWO_PI
+        )
 
     def _precision(self, given: Given, W: Array) -> tuple[Precision, Array]:
         """With `positive` curvature in the groups that would otherwise leave it no factor."""
         if self.normal:  # P ignores β, so the last one often serves
             key = b"".join(x.tobytes() for x in (*given.Lambda, *given.arguments[1:]))
-            last, precision = self._factored
-            if precision is None or key != last:
-                self._factored = key, (precision := Precision(self.pattern, given.Lambda, W))
-            return precision, W
+            if (last := self._factored) is None or key != last[0]:
+                self._factored = last = key, Precision(self.pattern, given.Lambda, W)
+            return last[1], W
         for _ in range(3):
             precision = Precision(self.pattern, given.Lambda, W)
             if np.isfinite(precision.log_determinant).all():

@@ -76,7 +76,7 @@ class DrawnEffects(Target):
         """Rows of (log of the estimate, b). Given `effects`, the estimate that came with them."""
         rows, pattern = self._rows, self._rows.pattern
         start = pattern.spread(self._anchor[:, None])
-        seeds = [] if rng is None else rng.integers(2**62, size=len(gamma))
+        seeds = np.zeros(0) if rng is None else rng.integers(2**62, size=len(gamma))
 
         def work(batch: slice) -> Array:
             given = rows.given(gamma[batch])
@@ -85,14 +85,14 @@ class DrawnEffects(Target):
                 centre, precision, W = rows.newton(given, rows.ZLambda(given, centre))
             stream = None if effects is not None else np.random.default_rng(seeds[batch.start])
             if stream is not None:
-                z = stream.random(centre.shape) if counts else stream.standard_normal(centre.shape)
+                z = np.asarray((stream.random if counts else stream.standard_normal)(centre.shape))
             else:  # z = L'(u − centre) = L⁻¹P(u − centre)
                 assert effects is not None
                 inverses = [np.linalg.pinv(Lambda.T, rtol=0).T for Lambda in given.Lambda]
                 gap = pattern.times(inverses, effects[batch].T) - centre
-                z = precision.forward(
-                    gap + rows.LambdatZt(given, apply(W, rows.ZLambda(given, gap)))
-                )
+                moved = rows.LambdatZt(given, apply(W, rows.ZLambda(given, gap)))
+                moved[pattern.flat :] += gap[pattern.flat :]
+                z = precision.forward(moved)
             if counts:
                 assert self._nesting is not None
                 nodes = [

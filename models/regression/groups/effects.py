@@ -1,4 +1,4 @@
-"""Group effects for ML and MAP: at their modes given the parameters, and their spread about those."""
+"""Group effects for ML and MAP: their modes given the parameters, and their spread there."""
 
 from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.density import Latent, Variances

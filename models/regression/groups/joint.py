@@ -32,23 +32,25 @@ class _Effects(NamedTuple):
     log_prior: Array
     """log p(u) + log |du/dz|."""
     u: Array
+    """Zero where the prior is flat."""
     Linv: Array
     LinvLambdat: Array
 
 
-def _inverse_factor(Lambda: Array, A: Array) -> Array:
+def _inverse_factor(Lambda: Array, A: Array, flat: bool) -> Array:
     """L⁻¹ for each group."""
     precision = times(transposed(Lambda), times(A, Lambda))
     for i in range(len(Lambda)):
-        precision[i, i] += 1
+        precision[i, i] += not flat
     return np.array(invert_lower(cholesky(precision)))
 
 
-def _effects(Lambda: Array, A: Array, c: Array, z: Array) -> _Effects:
-    Linv, shape = _inverse_factor(Lambda, A), (*A.shape[1:3], -1)
+def _effects(Lambda: Array, A: Array, c: Array, z: Array, flat: bool = False) -> _Effects:
+    Linv, shape = _inverse_factor(Lambda, A, flat), (*A.shape[1:3], -1)
     LinvLambdat = times(Linv, transposed(Lambda))
     shifted = z.reshape(shape) + apply(LinvLambdat, c.reshape(shape))
     u, b = apply(transposed(Linv), shifted), apply(transposed(LinvLambdat), shifted)
+    u = u * (not flat)
     log_prior = np.log(Linv.diagonal()).sum(axis=(0, 2)) - (u * u).sum(axis=(0, 1)) / 2
     return _Effects(b.reshape(len(z), -1), log_prior, u, Linv, LinvLambdat)
 
@@ -82,7 +84,7 @@ class JointDensity(Density):
         pattern = self._rows.pattern
         A = [pattern.cells[t, t].entries(W) for t in range(len(self._spans))]
         Lambda, *_ = self._rows.factors(gamma[self._rows.first_covariance :, None])
-        LinvLambdat = times(_inverse_factor(Lambda, A[0]), transposed(Lambda))
+        LinvLambdat = times(_inverse_factor(Lambda, A[0], bool(pattern.flat)), transposed(Lambda))
         for t in range(1, len(A)):
             cells = pattern.cells[0, t]
             half = times(LinvLambdat[:, :, cells.groups], cells.entries(W))
@@ -99,14 +101,17 @@ class JointDensity(Density):
         tail = [_effects(Lambda, A, c[span], z[span]) for Lambda, A, span in others]
         Lambda, A, span = head
         explained = self._A12 @ np.concatenate([part.b for part in tail]) if tail else 0
-        return [_effects(Lambda, A, c[span] - explained, z[span]), *tail]
+        return [
+            _effects(Lambda, A, c[span] - explained, z[span], bool(self._rows.pattern.flat)),
+            *tail,
+        ]
 
     def at(self, point: Array) -> tuple[float, Array]:
         """The value and gradient. That in the covariance parameters is by the complex step."""
         rows, pattern, outer = self._rows, self._rows.pattern, self._outer(point[None])
         gamma = self._density.gamma(outer)
         values = gamma[0, rows.first_covariance :]
-        nudged = values[:, None] + COMPLEX_STEP * 1j * np.eye(len(values))
+        nudged = values[:, None] + COMPLEX_STEP * 1j * np.eye(len(values), len(values) or 1)
         parts = self._by_grouping(gamma.T[self._beta], nudged, point[outer.size :, None])
         b, log_prior = (
             np.concatenate([p.b for p in parts]),
@@ -124,7 +129,7 @@ class JointDensity(Density):
             if not span.start and pattern.tail:
                 by_b[span.stop :] -= self._A21 @ by_c[span]
         [by_gamma] = rows.by_parameter(by_argument)
-        by_gamma[rows.first_covariance :] = by_covariance
+        by_gamma[rows.first_covariance :] = by_covariance[: len(values)]
         by_gamma[self._beta] -= by_c @ self._K
         likelihood = [density.sum() + log_prior[:1].real, by_gamma[None]]
         [value], [gradient] = self._density.derivatives(outer, 1, likelihood)

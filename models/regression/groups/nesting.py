@@ -1,15 +1,16 @@
 """The integral over the effects of one grouping, or of nested ones, as a sum over nodes.
 
 Given the parameters, the outermost groups are independent, and so are the inner ones given those
-around them. With u = û + L⁻ᵀz, a group's u depends only on its own z and its ancestors', so the sums
-nest from the inside out (Rabe-Hesketh, Skrondal and Pickles 2005). Arrays here end with the axes
-(draws, nodes), and the nodes are every combination, with the innermost grouping's running fastest.
+around them. With u = û + L⁻ᵀz, a group's u depends only on its own z and its ancestors', so the
+sums nest from the inside out (Rabe-Hesketh, Skrondal and Pickles 2005). Arrays here end with the
+axes (draws, nodes). The nodes are every combination, with the innermost grouping's running fastest.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -133,7 +134,9 @@ class Integral:
             if z.ndim == 2:
                 shift = (own.reshape(-1, len(z)) @ z).reshape(*own.shape[:2], -1)
             else:
-                shift = sum(own[..., e, None] * x[owners, draws] for e, x in enumerate(z))
+                shift = reduce(
+                    np.add, (own[..., e, None] * x[owners, draws] for e, x in enumerate(z))
+                )
             found = (found[..., None] + shift[:, :, None]).reshape(*basis.shape[:2], -1)
         return found
 
@@ -217,7 +220,11 @@ class Integral:
         self._each(nodes, work)
         moments *= rows.response.weights[:, None, None]
         parts = (rows.outer(moments[moved, :, :, d], u) for d, u in enumerate(self._basis))
-        return self.total(found), moments[..., 0], [sum(own) for own in zip(*parts, strict=True)]
+        return (
+            self.total(found),
+            moments[..., 0],
+            [np.sum(own, axis=0) for own in zip(*parts, strict=True)],
+        )
 
     def with_draws(self, nodes: Sequence[Nodes], rng: Random) -> tuple[Array, Array]:
         """The log likelihood, and for each group the z of a node that is picked by its share."""

@@ -61,14 +61,16 @@ class RowGroups:
     ) -> None:
         self._structure, by_unit = structure, {grouping.unit: grouping for grouping in found}
         self._unread = {term_label(by): by for by in unread}
-        self._terms = [] if groups == "typical" else structure.grouped
+        self._terms = [
+            t for t in structure.grouped if groups != "typical" or t is structure.absorbed
+        ]
         self._groupings, places = list[Grouping](), []
         for term in self._terms:
             own, (k, count) = by_unit[term.grouping.unit], term.grouping.shape
             known = own.codes < count
             used = np.arange(count) if whole and known.any() else np.unique(own.codes[known])
             codes = np.where(known, np.searchsorted(used, own.codes), own.codes - count + len(used))
-            self._groupings.append(replace(own, levels=used.tolist(), codes=codes))
+            self._groupings.append(replace(own, levels=[*used], codes=codes))
             places.append(
                 structure.latent_span(term).start + (count * np.arange(k)[:, None] + used)
             )
@@ -103,7 +105,7 @@ class RowGroups:
         return np.hstack([theta, *(self._terms[t].effects(working, u) for t, u in pairs)])
 
     def complete(self, theta: Array, noise: Array) -> Array:
-        """All new groups share these draws, so that a row's summary is not its neighbours' affair."""
+        """All new groups share these draws, so that no row's summary depends on its neighbours."""
         ends = np.cumsum([len(self._groupings[t].names) for t in self._new])[:-1]
         return self._extended(theta, np.split(noise.T[:, None], ends))
 
@@ -147,7 +149,7 @@ class RowGroups:
         arguments: list[Array],
         linked: Callable[[list[Array]], Array],
     ) -> Array:
-        """The link of ∫ mean(η + e) N(e; 0, Σ) de, given the link of the mean as a function of η."""
+        """The link of ∫ mean(η + e) N(e; 0, Σ) de, from the `linked` mean as a function of η."""
         family = self._structure.family
         places = [place for place in self.averaged if family.mean_reads(place)]
         if family.explosive_mean and any(places):

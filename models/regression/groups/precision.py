@@ -59,12 +59,17 @@ def as_matrix(blocks: Array) -> sparse.csr_array:
 
 
 class Pattern:
-    """Where P is not zero. The largest grouping should come first."""
+    """Where P is not zero. The largest grouping should come first.
 
-    def __init__(self, groupings: Sequence[Grouping]) -> None:
+    If that is `flat`, as a factor's levels are, it has no prior and so no share in P's identity.
+    """
+
+    def __init__(self, groupings: Sequence[Grouping], flat: bool = False) -> None:
         self.groupings, self.shapes = groupings, [grouping.shape for grouping in groupings]
         self.starts = np.cumsum([0, *(k * count for k, count in self.shapes)])
         self.head, self.tail = int(self.starts[1]), int(self.starts[-1] - self.starts[1])
+        self.flat = self.head * flat
+        """How many of the first effects have no prior."""
         remedy = "Only one grouping can be larger; merge or drop groups of the others."
         limits.at_most(
             self.tail, limits.CROSSED_EFFECTS, "Effects outside the largest grouping", remedy
@@ -155,9 +160,9 @@ class Precision:
             for (t, u), entries in self.ZtWZ.items()
         }
         k = len(Lambda[0])
-        factor = cholesky(blocks.pop((0, 0)) + np.eye(k)[:, :, None, None])
+        factor = cholesky(blocks.pop((0, 0)) + np.eye(k)[:, :, None, None] * (not pattern.flat))
         self._head = np.array(invert_lower(factor))
-        self.head_log_determinant = 2 * sum(np.log(factor[i][i]).sum(axis=0) for i in range(k))
+        self.head_log_determinant = 2 * np.log([factor[i][i] for i in range(k)]).sum(axis=(0, 1))
         self.log_determinant = self.head_log_determinant.copy()
         if not (tail := pattern.tail):
             return

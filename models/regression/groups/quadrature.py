@@ -31,6 +31,7 @@ class Quadrature(Likelihood):
         # A change of this size in the log likelihood moves no estimate by 0.002 standard errors.
         dimensions, groups = sum(k for k, _ in nesting.shapes), nesting.shapes[0][1]
         self._tolerance = (1e-4 if dimensions < 3 else 2e-3) * math.sqrt(groups)
+        self.doubtful = error > 30 * self._tolerance
 
     def _cost(self, rungs: Sequence[int]) -> float:
         counts = (node_count(k, r) for (k, _), r in zip(self._nesting.shapes, rungs, strict=True))
@@ -79,10 +80,6 @@ class Quadrature(Likelihood):
         rungs, error, _ = self._climb(self._integral(gamma[None]), start)
         return Quadrature(self._nesting, rungs, max(error, self._tolerance))
 
-    @property
-    def doubtful(self) -> bool:
-        return self.error > 30 * self._tolerance
-
     def __call__(self, gamma: Array, order: int = 0) -> list[Array]:
         rows, rungs = self._rows, self._rungs
         guess = rows.mode(rows.given(gamma[:1]), None, 1e-6)[0] if len(gamma) > 1 else None
@@ -94,7 +91,7 @@ class Quadrature(Likelihood):
             if not order:
                 return integral.total(integral.by_group(self._nodes(rungs)))[:, None]
             values, by_argument, by_Lambda = integral.with_slopes(self._nodes(rungs))
-            gradients = rows.by_parameter(by_argument)
+            gradients = rows.by_parameter([*by_argument])
             gradients[:, rows.first_covariance :] = rows.by_covariance(gamma[batch], by_Lambda)
             return np.column_stack([values, gradients])
 

@@ -339,7 +339,7 @@ class Fit(Forecaster):
         if how is None:
             chains, draws, _ = self._result.draws().shape
             how = f", {chains} chains of {draws:,} draws by the {self.sampler} sampler"
-        reml = self.method == "ml" and self._problem.outcome.restriction is not None
+        reml = self.method == "ml" and bool(self.model.arguments().get("reml"))
         notes = [*self._problem.outcome.notes, *[printing.PLUG_IN] * (self.method != "bayes")]
         if isinstance(self._result, Estimate) and not self._problem.prior.ambiguity:
             notes.insert(

@@ -79,7 +79,7 @@ def fit_each(
     {'a': 2.0, 'b': 8.0}
     """
     checked(model)
-    sampling = Sampling(draws or Sampling(None, chains).length(cheap=False), chains, sampler)
+    sampling = Sampling(draws or Sampling(None, chains).length(False, 1), chains, sampler)
     frame, names = tables.as_frame(data), [by] if isinstance(by, str) else list(by)
     keys = tables.drop_missing(
         pd.DataFrame({name: tables.key_column(frame, name) for name in names})
