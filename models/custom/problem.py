@@ -102,6 +102,13 @@ class CustomProblem(Problem):
             terms = [v for v in (*model.basic_RVs, *model.potentials) if v not in built.integrated]
         return CustomDensity(built, terms, built.integrated)
 
+    @property
+    def approximation(self) -> str:
+        return (
+            "ML and MAP take the variables in `integrate` for normal given the rest. Where they "
+            "are not, the gap may be that approximation's error, and no difference of method."
+        ) * bool(self.built.integrated)
+
     def _integrated(self, joint: CustomDensity) -> Density:
         latent = self.built.flat.flags(self.built.integrated.__contains__)
         return IntegratedDensity(joint, latent) if latent.any() else joint

@@ -71,7 +71,8 @@ class Covariates:
 
     def scatter(self, chosen: Array, new: pd.DataFrame) -> Scatter:
         return Scatter(
-            np.asarray(self.rows(None, True, None).observed)[:, chosen], np.zeros(len(chosen), bool)
+            np.asarray(self.rows(None, False, None).observed)[:, chosen],
+            np.zeros(len(chosen), bool),
         )
 
     def depends_on_order(self) -> bool:

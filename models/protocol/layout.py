@@ -107,6 +107,9 @@ class Layout:
     def log_ratios(self) -> Array:
         return self._by_element([block.log_ratio for block in self.blocks])
 
+    def has_role(self, role: Role) -> Array:
+        return self._by_element([block.role == role for block in self.blocks])
+
     def group_effects(self) -> tuple[Array, pd.MultiIndex]:
         """The places of the group effects, and the factor, level and term of each."""
         cells: list[tuple[Any, Any, Any]] = []

@@ -134,6 +134,11 @@ class Problem(ABC):
         """The same without an approximation that the user has asked for, if there is one."""
         return None
 
+    @property
+    def approximation(self) -> str:
+        """A sentence on an error of ML and MAP that we cannot measure, if they may have one."""
+        return ""
+
     def check(self, method: Method) -> None:  # noqa: B027  (most have nothing to refuse)
         """Raise `NoEstimateError` if the method's answer is known to be far from the truth."""
 

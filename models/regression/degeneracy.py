@@ -137,8 +137,8 @@ class RegressionDegeneracy(Degeneracy):
             self.held = True
             message = (
                 f"No group has two different outcomes, so {listing(names[j] for j in endless)} "
-                "runs to infinity, and the coefficients scale with it: they are shown as NaN. Keep one "
-                "row for each group, and drop the term."
+                "runs to infinity, and the coefficients scale with it: they are shown as NaN. "
+                "Keep one row for each group, and drop the term."
             )
             self.findings += (Finding("separation", message),)
 

@@ -14,7 +14,7 @@ from triptych.models.numerics.small import times, transposed
 from triptych.models.regression.groups.conditional import Conditional, Given
 from triptych.models.regression.groups.precision import Precision
 from triptych.models.regression.likelihood import Likelihood
-from triptych.runtime import in_threads
+from triptych.runtime import in_threads, slices
 
 
 class Laplace(Likelihood):
@@ -26,7 +26,9 @@ class Laplace(Likelihood):
         rows = self._rows
         if order:
             value, gradient, u = self._with_gradient(gamma[:1], None)
-            others = list(gamma[1:, None])
+            others = [
+                gamma[1:][b] for b in slices(len(gamma) - 1, 1 if rows.pattern.tail else rows.batch)
+            ]
             near = in_threads(lambda g: self._with_gradient(g, u), others, self.cost / 2)
             values, gradients, _ = zip((value, gradient, u), *near, strict=True)
             return [np.concatenate(values), np.concatenate(gradients)]
@@ -39,18 +41,18 @@ class Laplace(Likelihood):
 
     def _leverages(self, given: Given, precision: Precision) -> tuple[Array, list[Array]]:
         """h = diag(ZΛP⁻¹Λ'Z'), and −Z'WZΛP⁻¹ summed over groups, which is d(−log |P| / 2)/dΛ."""
-        pattern, by_Lambda = self._rows.pattern, [np.zeros((*x.shape[:2], 1)) for x in given.Lambda]
-        h = np.zeros((pattern.Z.shape[0] * len(pattern.moved), 1))
+        pattern, by_Lambda = self._rows.pattern, [np.zeros(x[:, :, 0].shape) for x in given.Lambda]
+        h = np.zeros((pattern.Z.shape[0] * len(pattern.moved), draws := by_Lambda[0].shape[-1]))
         for (s, t), inverse in precision.covariances.items():
             ZtWZ, left = precision.ZtWZ[s, t], given.Lambda[s]
             half = times(inverse, transposed(given.Lambda[t]))
             h += (1 + (s != t)) * (
-                pattern.cells[s, t].products.T @ times(left, half).reshape(-1, 1)
+                pattern.cells[s, t].products.T @ times(left, half).reshape(-1, draws)
             )
             by_Lambda[s] -= times(ZtWZ, transposed(half)).sum(axis=2)
             if s != t:
                 by_Lambda[t] -= times(transposed(ZtWZ), times(left, inverse)).sum(axis=2)
-        return h.reshape(len(pattern.moved) ** 2, -1, 1), by_Lambda
+        return h.reshape(len(pattern.moved) ** 2, -1, draws), by_Lambda
 
     def _with_gradient(self, gamma: Array, guess: Array | None) -> tuple[Array, Array, Array]:
         """By implicit differentiation, since log |P| moves with û too (Kristensen et al. 2016).

@@ -252,7 +252,7 @@ class Precision:
 
     @cached_property
     def covariances(self) -> dict[tuple[int, int], Array]:
-        """The entries of P⁻¹ in the pattern's cells, for one draw (Takahashi's recursion).
+        """The entries of P⁻¹ in the pattern's cells (Takahashi's recursion); with a tail, of one draw.
 
         With S = (DD')⁻¹ its blocks are S for the tail, −C⁻ᵀFS across, and C⁻ᵀ(I + FSF')C⁻¹.
         """

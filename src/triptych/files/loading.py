@@ -105,7 +105,7 @@ def _result(
         ),
         findings,
         satterthwaite,
-        values["effects_in_root"],
+        values["before_format_3"],
     )
 
 

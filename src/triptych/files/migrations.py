@@ -59,7 +59,7 @@ def from_format_2(stored: dict[str, Any]) -> None:
     """ML and MAP integrated groups out by Laplace, and had the effects' variances in the root."""
     estimates = [own for method, own in stored["results"].items() if method != "bayes"]
     for own in estimates:
-        own["values"]["effects_in_root"] = True
+        own["values"]["before_format_3"] = True
     grouped = any(
         key.startswith("| ") for key in stored["state"].get("coding", {}).get("levels", ())
     )

@@ -87,7 +87,7 @@ def _stored(result: Result, home: str, groups: Datasets) -> dict[str, Any]:
             "free_parameters": result.free_parameters,
             "residual_df": theory and theory.df,
             "divisor": theory and theory.divisor,
-            "effects_in_root": result.effects_in_root,
+            "before_format_3": result.before_format_3,
             "noise": theory and layout.names[theory.sigma],
         }
     if isinstance(result, Sample):

@@ -323,7 +323,8 @@ class Triptych:
         where = f"{high} is {distance} posterior standard deviations above {low}"
         if gap == np.inf:
             where = f"{printing.SHORT_NAMES[estimates.loc[name].abs().idxmax()]} is infinite"
-        return f"{count} disagree most on {name}, where {where}.{rest}"
+        doubt = self._problem.approximation
+        return f"{count} disagree most on {name}, where {where}.{rest} {doubt}".rstrip()
 
     @numerics()
     def _printout(self) -> printing.Printout:
