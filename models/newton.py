@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
+from triptych import costs
 from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.density import Density, Kinks
 
@@ -87,12 +88,14 @@ def _moved(density: Density, point: Array, step: Array) -> Array:
 
 def _length(density: Density, point: Array, value: float, step: Array, stretch: bool) -> float:
     """A multiple of the step that rises, or zero. With `stretch` it may be several steps."""
-    length, noise = 1.0, 1e-13 * abs(value) + density.error
-    for _ in range(50):
-        [reached] = density.value((point + length * step)[None])
-        if np.isfinite(reached) and reached > value - noise:
+    tried, noise = 0, 1e-13 * abs(value) + density.error
+    while tried < 50:  # a cheap density takes several halvings in one call
+        count = 7 if tried and density.cost < costs.CHEAP_DRAW and not density.error else 1
+        lengths = 0.5 ** np.arange(tried, tried := tried + count)
+        values = density.value(point + lengths[:, None] * step)
+        if (rises := np.isfinite(values) & (values > value - noise)).any():
+            length, reached = float(lengths[rises][0]), values[rises][0]
             break
-        length /= 2
     else:
         return 0.0
     while stretch and 1 <= length < 4:
@@ -116,6 +119,8 @@ def maximise(
         step, decrement = _step(density, point, gradient, hessian)
         # Newton's method closes in quadratically. Anything slower is rounding or a plateau.
         slow = decrement > 0.05 * previous
+        if density.doubtful and decrement < 1e-3:  # no step could be told from the density's error
+            return Optimum(point, value, hessian, 0.0)
         rounding = 1e-10 if density.error else (1e-11 * np.clip(abs(value), 1, 3e6)) ** 2
         if decrement < (tolerance or rounding) or (
             slow and decrement < (1e-8 if density.error else 1e-10)

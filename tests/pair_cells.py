@@ -57,6 +57,7 @@ TERMS = {
     "intercepts": Term("x + z + (1 | g)", varying={"Intercept": 0.7}),
     "slopes": Term("x + z + (1 + x | g)", varying={"Intercept": 0.7, "x": 0.6}),
     "other": Term("x + z; {other} ~ z"),
+    "other groups": Term("x + z; {other} ~ z + (1 | g)", varying={"{other}~Intercept": 0.7}),
 }
 PRIORS = {
     "default": lambda truth: {},
@@ -88,19 +89,19 @@ HORSESHOES = [
 ]
 
 
+# Four correlated effects in each of 15 groups take NUTS minutes, so ML alone fits this pair.
+UNSAMPLED = Cell("categorical", "slopes", "horseshoe", False, False, False, None)
+
 # What may be refused. Anything else that raises fails its cell.
 
 DURATIONS = {"lognormal", "exponential", "weibull"}
-GROUPED = DURATIONS | {"gaussian", "bernoulli", "binomial", "poisson", "negativebinomial", "gamma"}
 
 
 def refusal(family, term="plain", censored=False, **_):
     """The words in which the model itself is refused, if it is."""
     if censored and family not in DURATIONS:
         return "`event` is for"
-    if TERMS[term].varying and family not in GROUPED:
-        return "takes no group terms"
-    if term == "other" and not CASE_OF[family].others:
+    if "other" in term and not CASE_OF[family].others:
         return "None besides the mean"
     return "takes no offset" if (family, term) == ("categorical", "offset") else None
 
@@ -134,10 +135,16 @@ class Study:
         case = CASE_OF[cell.family]
         options = {key: value for key, value in case.options.items() if key != "event"}
         case = replace(case, options=options | ({"event": "seen"} if cell.censored else {}))
-        if cell.term == "other" and case.others:
+        if "other" in cell.term and case.others:
             case = case.with_formula("psi" if "psi" in case.others else case.others[0])
         self.case, self.discrete = case, case.grid.dtype.kind == "i"
         self.has_classes = cell.family in ("ordinal", "categorical")
+        self.suffixes = ["[1]", "[2]"] if cell.family == "categorical" else [""]
+        self.varying = {
+            name.format(other=case.modelled) + suffix: sd
+            for suffix in self.suffixes
+            for name, sd in self.term.varying.items()
+        }
         self.outcome, self.to_raw = "y", lambda y: y
         if cell.transformed and self.discrete:
             self.outcome, self.to_raw = "raw - 1", lambda y: y + 1
@@ -160,11 +167,10 @@ class Study:
 
     @cached_property
     def truth(self):
-        suffixes = ["[1]", "[2]"] if self.cell.family == "categorical" else [""]
-        names = [name + end for name in self.term.columns(self.predictors) for end in suffixes]
+        names = [name + end for name in self.term.columns(self.predictors) for end in self.suffixes]
         truth = dict(zip(names, np.resize([0.3, -0.3, 0.4], len(names)), strict=True))
-        truth |= {f"sd({name} | g)": sd for name, sd in self.term.varying.items()}
-        truth |= {f"cor({a}, {b} | g)": 0.0 for a, b in combinations(self.term.varying, 2)}
+        truth |= {f"sd({name} | g)": sd for name, sd in self.varying.items()}
+        truth |= {f"cor({a}, {b} | g)": 0.0 for a, b in combinations(self.varying, 2)}
         return truth | self.case.truth
 
     def stream(self, purpose):
@@ -189,7 +195,7 @@ class Study:
     @cached_property
     def data(self):
         rng, data = self.stream("outcome"), self.predictors
-        effects = {name: rng.normal(0, sd, GROUPS) for name, sd in self.term.varying.items()}
+        effects = {name: rng.normal(0, sd, GROUPS) for name, sd in self.varying.items()}
         data = data.assign(y=self.law(self.truth, data, effects).draw(ROWS, rng))
         data = censor(data, rng) if self.cell.censored else data
         return data.assign(raw=self.to_raw(data["y"]))
@@ -200,32 +206,37 @@ class Study:
         return self.data[self.data["w"] > 0]
 
     def law(self, theta, data, effects):
-        shift = self.term.offset(data)
+        theta = dict(theta)
         for name, values in effects.items():
-            column = 1.0 if name == "Intercept" else data[name].to_numpy()
-            shift = shift + np.asarray(values)[data["g"]] * column
-        return distribution(self.case, theta, data, self.term.columns(data), shift)
+            theta[name] = theta.get(name, 0.0) + np.asarray(values)[data["g"]]
+        return distribution(self.case, theta, data, self.term.columns(data), self.term.offset(data))
 
     def log_densities(self, theta, effects):
         return self.law(theta, self.rows, effects).log_density(self.rows)
 
     def covariance(self, theta):
-        sds = np.array([theta[f"sd({name} | g)"] for name in self.term.varying])
-        rho = np.nan_to_num(theta.get("cor(Intercept, x | g)", 0.0))
-        return np.outer(sds, sds) * np.where(np.eye(len(sds)), 1, rho)
+        sds = np.array([theta[f"sd({name} | g)"] for name in self.varying])
+        rho = [[theta.get(f"cor({a}, {b} | g)", 0.0) for a in self.varying] for b in self.varying]
+        return np.outer(sds, sds) * (
+            np.eye(len(sds)) + np.nan_to_num(np.add(rho, np.transpose(rho)))
+        )
 
     def effects_of(self, fit):
-        if not self.term.varying:
+        if not self.varying:
             return {}
         table = fit.group_effects()["estimate"]["g"].unstack("term")
-        return {name: table[name].loc[range(GROUPS)].to_numpy() for name in self.term.varying}
+        return {name: table[name].loc[range(GROUPS)].to_numpy() for name in self.varying}
 
     def unpack(self, values):
         """Arrays named as in `idata`, as parameters named as in `summary`, and group effects."""
         theta = {name: value for name, value in values.items() if name != "cutpoints"}
         if "cutpoints" in values:
             theta |= zip(self.case.extra, values["cutpoints"], strict=True)
-        return theta, dict(zip(self.term.varying, values.get("effects(g)", ()), strict=True))
+        return theta, dict(zip(self.varying, values.get("effects(g)", ()), strict=True))
+
+    @property
+    def has_no_population_mean(self):
+        return self.cell.term == "other groups" and self.cell.family in ("lognormal", "weibull")
 
     @property
     def sampled(self):

@@ -2,6 +2,7 @@
 
 import html
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ from scipy import special, stats
 from shared import codes, estimates
 
 import triptych as tp
+from triptych.inference.likelihood import log_likelihood_at
 
 # The checks of every cell
 
@@ -48,21 +50,24 @@ def check_likelihood(s):
     for fit in s.points:
         assert fit.log_likelihood_at(estimates(fit)) == pytest.approx(fit.log_likelihood)
         assert fit.log_likelihood <= s.ml.log_likelihood + 1e-6
-        if not s.term.varying:
+        if not s.varying:
             expected = s.log_densities(estimates(fit), {})
             assert_allclose(fit.log_predictive(), expected, rtol=1e-7, atol=1e-9)
             assert fit.log_predictive() @ s.rows["w"] == pytest.approx(fit.log_likelihood)
-    if s.term.varying:
-        assert s.ml.log_likelihood_at(s.truth) == pytest.approx(laplace(s, s.truth), abs=1e-3)
+    if s.varying:
+        rough, exact = marginal_likelihoods(s, s.truth)
+        assert s.ml.log_likelihood_at(s.truth) == pytest.approx(exact, abs=1e-2)
+        problem = replace(s.model, laplace=True).bind(s.data)
+        assert log_likelihood_at(problem, s.truth) == pytest.approx(rough, abs=1e-3)
 
 
-def laplace(s, theta):
-    """The marginal log likelihood, by Newton's method on differences of SciPy's densities."""
-    k, h = len(s.term.varying), 1e-3
+def marginal_likelihoods(s, theta):
+    """Laplace's, by Newton's method on differences of SciPy's densities; and by quadrature."""
+    k, h = len(s.varying), 1e-3
     prior, steps = stats.multivariate_normal(cov=s.covariance(theta)), h * np.eye(k)
 
     def height(b):
-        rows = s.log_densities(theta, dict(zip(s.term.varying, b.T, strict=True)))
+        rows = s.log_densities(theta, dict(zip(s.varying, b.T, strict=True)))
         return np.bincount(s.rows["g"], rows * s.rows["w"]) + prior.logpdf(b)
 
     def slope(f, b):
@@ -72,7 +77,14 @@ def laplace(s, theta):
     for _ in range(6):
         bend = -slope(lambda b: slope(height, b), b)
         b = b + np.linalg.solve(bend, slope(height, b)[..., None])[..., 0]
-    return (height(b) - np.linalg.slogdet(bend / (2 * np.pi))[1] / 2).sum()
+    roots, volume = np.linalg.cholesky(np.linalg.inv(bend)), np.linalg.slogdet(bend)[1] / -2
+    nodes = np.transpose(special.roots_hermitenorm({1: 25, 2: 11, 4: 5}[k]))
+    heights = [
+        height(b + roots @ z) + z @ z / 2 + np.log(weights).sum()
+        for z, weights in map(np.transpose, product(nodes, repeat=k))
+    ]
+    rough = height(b) + k * np.log(2 * np.pi) / 2
+    return (rough + volume).sum(), (special.logsumexp(heights, axis=0) + volume).sum()
 
 
 def check_prediction(s):
@@ -88,6 +100,22 @@ def check_prediction(s):
     assert_allclose((draws <= middle[:, None]).mean(axis=1), chance, atol=5 * 0.5 / 4000**0.5)
 
 
+def check_population(s):
+    fit, new = s.points[-1], s.rows.head(3)
+    theta, k = estimates(fit), len(s.varying)
+    if not k or s.has_no_population_mean:
+        return
+    typical = fit.predict(new, groups="typical")
+    assert_allclose(typical if s.has_classes else typical["mean"], s.law(theta, new, {}).mean())
+    z = special.ndtri(stats.qmc.Sobol(k, rng=0).random(2**14))
+    values, vectors = np.linalg.eigh(s.covariance(theta))
+    effects = dict(zip(s.varying, vectors * np.sqrt(np.abs(values)) @ z.T, strict=True))
+    wide = new.loc[new.index.repeat(len(z))].assign(g=np.tile(np.arange(len(z)), 3))
+    means = np.reshape(s.law(theta, wide, effects).mean(), (3, len(z), -1)).mean(axis=1)
+    population = fit.predict(new.drop(columns="g"))
+    assert_allclose(population if s.has_classes else population[["mean"]], means, 5e-3, 1e-3)
+
+
 def check_effects(s):
     fit, h = s.points[-1], 1e-4
     up, down = (
@@ -95,9 +123,9 @@ def check_effects(s):
         for step in (h, -h)
     )
     expected = np.average((up - down) / (2 * h), axis=0, weights=s.rows["w"])
-    assert_allclose(fit.effects("x")["estimate"], expected, rtol=1e-4, atol=1e-7)
-    if s.term.varying:
-        assert len(fit.group_effects()) == GROUPS * len(s.term.varying)
+    assert_allclose(fit.effects("x", groups="fitted")["estimate"], expected, rtol=1e-4, atol=1e-7)
+    if s.varying:
+        assert len(fit.group_effects()) == GROUPS * len(s.varying)
     else:
         with pytest.raises(tp.ModelError, match="no group effects"):
             fit.group_effects()
@@ -125,13 +153,17 @@ def printed_prior(s, values):
     """The log density of `fit.priors`; and of the standardised variables under them."""
     priors, top, below = s.ml.priors, 0.0, 0.0
     centred = dict(values)
-    if s.term.varying:
+    if s.varying:
         covariance, effects = s.covariance(values), values["effects(g)"]
         below -= np.sum(effects * np.linalg.solve(covariance, effects)) / 2
-        if centre := priors["sd(Intercept | g)"].centre:
-            move = np.array([[1, centre["x"]], [0, 1]])
-            (a, b), (_, c) = move @ covariance @ move.T
-            centred |= {"sd(Intercept | g)": a**0.5, "cor(Intercept, x | g)": b / (a * c) ** 0.5}
+        centres = [priors[f"sd({name} | g)"].centre for name in s.varying]
+        move = np.eye(len(centres)) + [[own.get(name, 0) for name in s.varying] for own in centres]
+        moved = pd.DataFrame(move @ covariance @ move.T, [*s.varying], [*s.varying])
+        centred |= {f"sd({a} | g)": moved.at[a, a] ** 0.5 for a in s.varying}
+        for a, b in product(s.varying, repeat=2):
+            centred[f"cor({a}, {b} | g)"] = (
+                moved.at[a, b] / (moved.at[a, a] * moved.at[b, b]) ** 0.5
+            )
     shrunk = [name for name, p in priors.items() if getattr(p, "name", "") == "Horseshoe"]
     for name, prior in priors.items():
         if isinstance(prior, tp.Prior) and name not in shrunk:
@@ -217,6 +249,7 @@ CHECKS = [
     check_fit,
     check_likelihood,
     check_prediction,
+    check_population,
     check_effects,
     check_weights,
     check_pymc_model,
@@ -271,7 +304,7 @@ def importance_evidence(s):
         inside &= (np.diff(theta[:, layout.spans["cutpoints"]]) > 0).all(axis=1)
     theta = theta[inside]
     heights = problem.log_likelihood(theta) + problem.prior.log_density(theta)
-    if s.cell.term == "slopes":  # the prior is of the covariance about the slope's mean
+    if len(s.varying) > 1:  # the prior is of the covariance about the slope's mean
         heights += log_jacobian(problem.structure.working, theta, np.flatnonzero(free))
     return special.logsumexp(heights - law.logpdf(theta[:, free])) - np.log(len(inside))
 
@@ -295,7 +328,7 @@ def check_comparison(s):
     )
     assert own["parameters"] == len(s.truth) - (s.cell.prior == "fixed")
     assert own["elpd_loo"] > table.at["null", "elpd_loo"]
-    assert 0 < own["p_loo"] < 2 * (len(s.truth) + GROUPS * len(s.term.varying))
+    assert 0 < own["p_loo"] < 2 * (len(s.truth) + GROUPS * len(s.varying))
     assert np.isnan(own["log_evidence"]) == (s.cell.prior == "flat")
     both, new = tp.average(fits), s.rows.head(4)
     assert both.weights["own"] == pytest.approx(own["stacking_weight"], abs=1e-4)

@@ -45,6 +45,10 @@ CASES = {
     "ordinal": lambda: tp.fit(tp.Regression("k ~ scale(x)", "ordinal"), DATA, **FEW),
     "multilevel": lambda: tp.fit(tp.Regression("y ~ x + (x | g)"), DATA, **FEW),
     "distributional": lambda: tp.fit(tp.Regression("y ~ x + (1 | g); sigma ~ x"), DATA, **FEW),
+    "logistic_groups": lambda: tp.fit_map(
+        tp.Regression("I(k > 0) ~ x + (1 | g)", "bernoulli"), DATA
+    ),
+    "restricted": lambda: tp.fit_ml(tp.Regression("y ~ x + (1 | g)", reml=True), DATA),
     "separated": lambda: tp.fit_ml(
         tp.Regression("I(y > 3.5) ~ x + cr(k, df=3, constraints='center')", "bernoulli"), DATA
     ),

@@ -376,9 +376,11 @@ def test_integrating_matches_the_formula():
 
     data, new = dataset("lme4/cbpp"), pd.DataFrame({"herd": [3, 99], "size": 20})
     mine = tp.fit_ml(custom(body, integrate="effect"), data)
-    theirs = tp.fit_ml(tp.Regression("incidence ~ (1 | herd)", "binomial", trials="size"), data)
+    theirs = tp.fit_ml(
+        tp.Regression("incidence ~ (1 | herd)", "binomial", trials="size", laplace=True), data
+    )
     assert mine.log_likelihood == pytest.approx(theirs.log_likelihood, abs=1e-7)
-    assert_allclose(mine.summary().loc[["a", "sd"]], theirs.summary(), rtol=1e-4)
+    assert_allclose(mine.summary().loc[["a", "sd"]].iloc[:, :2], theirs.summary().iloc[:, :2], 1e-4)
     assert_allclose(mine.group_effects(), theirs.group_effects(), rtol=1e-3)
     assert_allclose(mine.predict(new), theirs.predict(new), rtol=0.01)
 

@@ -60,7 +60,6 @@ def test_a_formula_of_one_is_the_plain_parameter():
         ("y ~ x; sgma ~ z", "student_t", "Did you mean 'sigma'.*'sigma', 'nu'"),
         ("y ~ x; sigma ~ z", "poisson", "None besides the mean"),
         ("y ~ x; sigma ~ z; sigma ~ x", "gaussian", "two formulas"),
-        ("y ~ x; sigma ~ (1 | g)", "gaussian", "outcome's formula"),
         ("y ~ x sigma ~ z", "gaussian", "semicolon"),
     ],
 )

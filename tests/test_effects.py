@@ -40,10 +40,11 @@ def table(rows, levels):
 def test_an_effect_is_the_change_in_the_average_prediction(formula, family):
     data = table(400, 4)
     fit = tp.fit_map(tp.Regression(formula, family, weights="w"), data)
-    predictions = [fit.predict(data.assign(f=level)) for level in sorted(set(data["f"]))]
-    means = [data["w"] @ (own if family == "ordinal" else own[["mean"]]) for own in predictions]
-    expected = (np.array(means[1:]) - np.array(means[0])) / data["w"].sum()
-    assert_allclose(fit.effects("f")["estimate"], expected.ravel(), rtol=1e-8, atol=1e-12)
+    for groups in ("fitted", "typical", "population"):
+        tables = [fit.predict(data.assign(f=f), groups=groups) for f in sorted(set(data["f"]))]
+        means = [data["w"] @ (own if family == "ordinal" else own[["mean"]]) for own in tables]
+        expected = (np.array(means[1:]) - np.array(means[0])) / data["w"].sum()
+        assert_allclose(fit.effects("f", groups=groups)["estimate"], expected.ravel(), 1e-8, 1e-12)
 
 
 def test_an_additive_effect_has_its_coefficients_interval():

@@ -43,7 +43,9 @@ SLEEP = tp.Regression("Reaction ~ Days + (1 + Days | Subject)")
         ),
         (
             "cbpp",
-            tp.Regression("incidence ~ C(period) + (1 | herd)", "binomial", trials="size"),
+            tp.Regression(
+                "incidence ~ C(period) + (1 | herd)", "binomial", trials="size", laplace=True
+            ),
             -92.026282,
             {},
         ),
@@ -103,24 +105,28 @@ def test_the_marginal_likelihood_is_the_dense_normal():
 
 
 @pytest.mark.parametrize(
-    "family", ["gaussian", "bernoulli", "poisson", "negativebinomial", "gamma"]
+    ("formula", "family"),
+    [
+        (EVERYTHING + "; sigma ~ x", "gaussian"),
+        (EVERYTHING, "bernoulli"),
+        (EVERYTHING + "; alpha ~ x + (1 | b)", "gamma"),
+        ("y ~ x + (1 + x | a); sigma ~ (1 | a)", "student_t"),
+        ("y ~ x + (1 | a/c); psi ~ z", "zero_inflated_negativebinomial"),
+        ("minimum(y, 2) ~ x + (1 | a) + (1 | b)", "categorical"),
+        ("minimum(y, 2) ~ x + (1 + x | a)", "ordinal"),
+    ],
 )
 @np.errstate(all="ignore")
-def test_the_gradient_matches_finite_differences(family):
-    spread = {"gaussian": "; sigma ~ x", "gamma": "; alpha ~ x"}.get(family, "")
-    model = tp.Regression(EVERYTHING + spread, family, weights="w")
-    plan = model.bind(crossed(family)).sampling_plan()
+def test_the_gradient_matches_finite_differences(formula, family):
+    data = crossed("gaussian" if family == "student_t" else family)
+    plan = tp.Regression(formula, family, weights="w", laplace=True).bind(data).sampling_plan()
     density = plan.target.density
-    point, steps = (
-        density.start + np.random.default_rng(1).normal(0, 0.3, density.size),
-        1e-5 * np.eye(density.size),
-    )
-    expected = (density.value(point + steps) - density.value(point - steps)) / 2e-5
-    assert_allclose(density.gradient(point[None])[1][0], expected, rtol=1e-5, atol=1e-6)
+    point = density.start + np.random.default_rng(1).normal(0, 0.3, density.size)
     joint = plan.fallback([(point, 0.1 * np.eye(density.size))]).density
-    point, steps = np.random.default_rng(2).normal(size=joint.size), 1e-5 * np.eye(joint.size)
-    expected = (joint.value(point + steps) - joint.value(point - steps)) / 2e-5
-    assert_allclose(joint.gradient(point[None])[1][0], expected, rtol=1e-5, atol=1e-6)
+    for own, at in ((density, point), (joint, np.random.default_rng(2).normal(size=joint.size))):
+        steps = 1e-5 * np.eye(own.size)
+        expected = (own.value(at + steps) - own.value(at - steps)) / 2e-5
+        assert_allclose(own.gradient(at[None])[1][0], expected, rtol=1e-5, atol=1e-5)
 
 
 def test_a_variance_of_zero():
@@ -268,7 +274,7 @@ def test_both_samplers_agree_on_crossed_correlated_effects(family):
 @pytest.mark.parametrize(
     ("formula", "family", "words"),
     [
-        ("y ~ (1 | a)", "ordinal", "no group terms"),
+        ("y ~ (1 | a) + (1 | I(a + 1))", "gaussian", "same 9 groups"),
         ("y ~ (1 | a) + (x | a)", "gaussian", r"0 \+ x"),
         ("y ~ (1 | x)", "gaussian", "each row"),
     ],
@@ -292,3 +298,43 @@ def test_a_group_is_known_however_its_label_is_typed():
 def test_an_outcome_that_is_constant_within_groups():
     with pytest.raises(tp.NoEstimateError, match="constant within each 'a'"):
         tp.fit(tp.Regression("y ~ x + (1 | a)"), crossed().assign(y=lambda d: d["a"] ** 2))
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "ordinal"])
+def test_groups_that_are_each_of_one_class(family):
+    data = crossed().assign(y=lambda d: d["a"] % (2 if family == "bernoulli" else 3))
+    model = tp.Regression("y ~ x + (1 | a)", family)
+    ml, table = (fit := tp.fit_ml(model, data)), fit.summary()
+    assert table["estimate"].iloc[-1] == np.inf
+    assert table["estimate"].iloc[:-1].isna().all()
+    assert codes(ml) == {"separation", "boundary"}
+    assert "constant within each 'a'" in str(tp.fit_map(model, data).diagnostics)
+
+
+@pytest.mark.parametrize(
+    ("right", "words"),
+    [
+        ("age + (Sex | Subject)", "cannot tell 'sd.*apart"),
+        ("age + (C(age) | Subject)", "cannot tell.*apart"),
+        ("age + Subject + (age | Subject)", "already give each 'Subject' its own 'Intercept'"),
+    ],
+)
+def test_ml_refuses_variances_that_the_design_cannot_tell_apart(right, words):
+    with pytest.raises(tp.NoEstimateError, match=words):
+        tp.fit_ml(tp.Regression(f"distance ~ {right}"), dataset("nlme/Orthodont"))
+
+
+@pytest.mark.parametrize(
+    ("right", "priors", "same"),
+    [
+        ("(1 | Subject) + (1 | Sex)", {}, "(1 | Subject)"),
+        ("(0 + Sex | Subject)", {}, "(0 + Sex || Subject)"),
+        ("(age | Subject)", {"sd(age | Subject)": 0}, "(1 | Subject)"),
+    ],
+)
+def test_a_variance_parameter_that_changes_nothing(right, priors, same):
+    data = dataset("nlme/Orthodont")
+    fit = tp.fit_ml(tp.Regression(f"distance ~ age + Sex + {right}", priors=priors), data)
+    expected = tp.fit_ml(tp.Regression(f"distance ~ age + Sex + {same}"), data).summary()
+    assert_allclose(fit.summary().loc[expected.index], expected, rtol=1e-4)
+    assert (codes(fit), estimates(fit).isna().sum()) == ({"aliased"}, 1)

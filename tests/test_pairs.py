@@ -10,7 +10,17 @@ import random
 from itertools import combinations, product
 
 import pytest
-from pair_cells import CASE_OF, HORSESHOES, PRIORS, TERMS, Cell, Study, refusal, warning_of
+from pair_cells import (
+    CASE_OF,
+    HORSESHOES,
+    PRIORS,
+    TERMS,
+    UNSAMPLED,
+    Cell,
+    Study,
+    refusal,
+    warning_of,
+)
 from pair_checks import CHECKS, SLOW_CHECKS, check_comparison, check_evidence, check_report
 
 import triptych as tp
@@ -29,6 +39,7 @@ POSSIBLE = [
     cell
     for cell in map(Cell._make, product(*AXES.values()))
     if not refusal(**cell._asdict()) and (cell.prior == "horseshoe") == (cell.slow_check is None)
+    if cell[:2] != UNSAMPLED[:2] or cell == UNSAMPLED
 ]
 
 
@@ -52,7 +63,7 @@ def covering(candidates, chosen):
 
 
 CELLS = covering(POSSIBLE, HORSESHOES)
-CHEAP = [c for c in CELLS if c.term not in ("intercepts", "slopes") or c.family == "gaussian"]
+CHEAP = [c for c in CELLS if not TERMS[c.term].varying or c.family == "gaussian"]
 QUICK = [  # the last cell of each term, and of each slow check
     *{cell.term: cell for cell in CHEAP}.values(),
     *{cell.slow_check: cell for cell in CHEAP}.values(),

@@ -193,7 +193,8 @@ def test_limits_are_refused_before_any_allocation():
         }
     )
     for formula, words in [
-        ("y ~ C(id)", r"\(1 \| id\)"),
+        ("y ~ C(id)", "only identifies"),
+        ("y ~ C(id // 2):a", "in no interaction"),
         ("y ~ C(a):C(b)", "Columns of the design"),
         ("y ~ poly(a, 100000)", "limit"),
         ("y ~ " + "*".join(f"x{i}" for i in range(40)), "Terms in the formula"),
@@ -202,7 +203,7 @@ def test_limits_are_refused_before_any_allocation():
     ]:
         with pytest.raises(tp.TriptychError, match=words):
             tp.fit_ml(tp.Regression(formula), data)
-    with pytest.raises(tp.DataError, match=r"\(1 \| name\)"):
+    with pytest.raises(tp.DataError, match="only identifies"):
         tp.fit_ml(
             tp.Regression("y ~ name"),
             data.head(500).assign(name=lambda d: "p" + d["id"].astype(str)),

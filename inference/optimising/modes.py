@@ -162,6 +162,14 @@ def find_modes(
             for s in near
         ]
         starts = np.array([x if f else s.point for x, s, f in zip(starts, near, flat, strict=True)])
+        # Searches that have already met need not go on apart.
+        gaps = [
+            ((starts[:i] - starts[i]) @ s.hessian * (starts[:i] - starts[i])).sum(1)
+            for i, s in enumerate(near)
+        ]
+        starts = starts[
+            [f > 0 or not (np.abs(gap) < 0.05).any() for gap, f in zip(gaps, flat, strict=True)]
+        ]
     if search is not None:
         density.rescale(starts[0])
         starts[0] = search(density, starts[0])

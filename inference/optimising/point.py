@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse, special
 
 from triptych.errors import Finding
-from triptych.inference.optimising.profile import profile_intervals
+from triptych.inference.optimising.profile import profile_ends
 from triptych.inference.optimising.satterthwaite import Satterthwaite
 from triptych.inference.predicting.forecast import Forecast
 from triptych.inference.predicting.plug_in import PlugIn, Uncertainty
@@ -21,7 +21,19 @@ from triptych.models.protocol.density import Method, ResidualTheory, Variances
 from triptych.models.protocol.problem import Problem
 from triptych.models.protocol.rows import Rows
 
-_VAGUE = 0.7  # an sd's standard error over its estimate, at which Wald's interval spans 15-fold
+
+def _ends_of_sd(sd: float, error: float, groups: float, level: float) -> tuple[float, float]:
+    """The profile interval that a balanced design with this estimate and error would have.
+
+    There the groups' means have the variance t = sd² + c, whose deviance at r times its estimate
+    is m(log r + 1/r − 1) for m groups, and whose standard error is t √(2/m). Beside a correlation
+    of ±1 the sd enters linearly, so the upper end is no lower than Wald's.
+    """
+    groups = max(groups, (sd / error) ** 2 / 2)
+    total, deviance = 2 * sd * error * np.sqrt(groups / 2), special.chdtri(1, 1 - level)
+    ratios = -1 / special.lambertw(-np.exp(-1 - deviance / groups), [-1, 0]).real
+    lower, upper = np.sqrt(np.maximum(sd**2 + total * (ratios - 1), 0))
+    return lower, max(upper, sd + np.sqrt(deviance) * error) if error > sd else upper
 
 
 @dataclass(eq=False)
@@ -44,7 +56,7 @@ class PointEstimate(Estimate):
     satterthwaite: Satterthwaite | None = None
     before_format_3: bool = False
     """Such a fit keeps its intervals: `root` has the effects' variances too, and sds are Wald's."""
-    _profiles: dict[float, dict[int, tuple[float, float]]] = field(default_factory=dict, init=False)
+    _profiles: dict[float, dict[int, float]] = field(default_factory=dict, init=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_variances"}
@@ -85,20 +97,20 @@ class PointEstimate(Estimate):
         reach = own.multiples(own.root, tails).T * sd / ranges.slopes(centre)[0]
         return np.vstack([sd, np.where(sd == 0, own.centre, ranges.constrain(centre + reach))])
 
-    def _profiled(self, level: float) -> dict[int, tuple[float, float]]:
-        """The intervals of what is on a boundary, and of group sds too near one for Wald's."""
-        layout, x = self.problem.layout, self.reported
-        edge = layout.shown & ~self.known & ((x == layout.upper) | (x == layout.lower))
-        vague = layout.has_role("sd") & self.known & (not self.before_format_3)
-        vague[vague] = np.linalg.norm(self.root[vague], axis=1) > _VAGUE * x[vague]
-        if not ((edge | vague).any() and np.isfinite(self.log_likelihood)):
+    def _boundary_ends(self, level: float) -> dict[int, tuple[float, float]]:
+        layout = self.problem.layout
+        top = self.reported == layout.upper
+        edge = np.flatnonzero(layout.shown & ~self.known & (top | (self.reported == layout.lower)))
+        if not (len(edge) and np.isfinite(self.log_likelihood)):
             return {}
         if level not in self._profiles:
-            estimates = {j: x[j] for j in np.flatnonzero(edge | vague).tolist()}
-            found = profile_intervals(self.problem.density(self.method), layout, estimates, level)
-            whole = {j: (layout.lower[j], layout.upper[j]) for j in estimates if edge[j]}
-            self._profiles[level] = found or whole
-        return self._profiles[level]
+            density, rising = self.problem.density(self.method), {j: top[j] for j in edge.tolist()}
+            self._profiles[level] = profile_ends(density, layout, rising, level)
+        inner, lower, upper = self._profiles[level], layout.lower, layout.upper
+        return {
+            j: (inner.get(j, lower[j]), upper[j]) if top[j] else (lower[j], inner.get(j, upper[j]))
+            for j in edge.tolist()
+        }
 
     def table(self, level: float, places: Array | None = None) -> dict[str, Array]:
         tails = np.array([(1 - level) / 2, (1 + level) / 2])
@@ -109,7 +121,12 @@ class PointEstimate(Estimate):
         if places is None and (theory := self.residual_theory) is not None:
             squares = theory.divisor * self.theta[theory.sigma] ** 2
             found[1:, theory.sigma] = np.sqrt(squares / special.chdtri(theory.df, tails))
-        for j, ends in self._profiled(level).items() if places is None else ():
+        layout = self.problem.layout
+        for i, j in enumerate(chosen) if places is None and not self.before_format_3 else ():
+            if layout.groups[j] and found[0, i] > 0:
+                ends = _ends_of_sd(self.theta[j], found[0, i], layout.groups[j], level)
+                found[1:, i] = np.clip(ends, layout.lower[j], layout.upper[j])
+        for j, ends in self._boundary_ends(level).items() if places is None else ():
             found[1:, np.searchsorted(chosen, j)] = ends
         return dict(
             zip(("estimate", "sd", "lower", "upper"), (self.reported[chosen], *found), strict=True)

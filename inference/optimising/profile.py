@@ -88,8 +88,8 @@ class Profile:
             self._found[target] = best.point, np.nan if stalled else height
         return self._found[target]
 
-    def end(self, below: bool, level: float, interior: bool) -> float | None:
-        """The interval's end below the estimate or above it; None if the profile never falls."""
+    def inner_end(self, upward: bool, level: float) -> float | None:
+        """For an estimate on the upper or the lower boundary; None if the profile never falls."""
 
         def margin(target: float) -> float:
             height = np.nan_to_num(self._at(target, 1e-6)[1])
@@ -97,14 +97,10 @@ class Profile:
 
         if not np.isfinite(self._held.stiffness):
             return None
-        near = float(self._held.g(self._top.point[None])[0]) if interior else self._home
-        inside, unit = interior or margin(near) > 0, min(self._held.unit, 1 if interior else np.inf)
-        for far in near + np.array([1, 3, 7, 15, 63, 255]) * (-unit if below == inside else unit):
+        inside, near, unit = margin(self._home) > 0, self._home, self._held.unit
+        for far in near + np.array([1, 3, 7, 15, 63, 255]) * (-unit if upward == inside else unit):
             if (margin(far) > 0) != inside:
-                point, _ = self._at(
-                    optimize.brentq(margin, near, far, xtol=(1e-3 if interior else 1e-7) * unit),
-                    1e-6,
-                )
+                point, _ = self._at(optimize.brentq(margin, near, far, xtol=1e-7 * unit), 1e-6)
                 return float(self._density.parameters(point[None])[0, self._place])
             near = far
         return None
@@ -125,22 +121,17 @@ class Profile:
         return np.asarray(-(interpolate.PchipInterpolator(x[keep], roots[keep])(grid) ** 2) / 2)
 
 
-def profile_intervals(
-    density: Density, layout: Layout, estimates: dict[int, float], level: float
-) -> dict[int, tuple[float, float]] | None:
-    """From estimates by their places in θ. None if the work would take minutes.
+def profile_ends(
+    density: Density, layout: Layout, rising: dict[int, bool], level: float
+) -> dict[int, float]:
+    """The inner end of the interval of each parameter, by its place in θ.
 
-    An end is the parameter's own limit where the profile never falls far enough.
+    `rising` says whether its estimate is at the upper boundary. A parameter is missing from the
+    result if the profile never falls far enough, or if the work would take minutes.
     """
-    work = density.cost * max(density.size, 1) * len(estimates)
+    work = density.cost * max(density.size, 1) * len(rising)
     if work > costs.PROFILE_INTERVALS or density.degeneracy.held:
-        return None
-    top, found = find_modes(density)[0].optimum, {}
-    for j, estimate in estimates.items():
-        profile, limits = Profile(density, layout, j, top), (layout.lower[j], layout.upper[j])
-        lower, upper = (
-            None if estimate == limit else profile.end(below, level, estimate not in limits)
-            for limit, below in zip(limits, (True, False), strict=True)
-        )
-        found[j] = limits[0] if lower is None else lower, limits[1] if upper is None else upper
-    return found
+        return {}
+    top = find_modes(density)[0].optimum
+    ends = {j: Profile(density, layout, j, top).inner_end(up, level) for j, up in rising.items()}
+    return {j: end for j, end in ends.items() if end is not None}

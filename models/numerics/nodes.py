@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 from scipy.stats import qmc
 
 from triptych.models.numerics.arrays import Array
@@ -51,6 +51,22 @@ def fixed_nodes(k: int, rung: int) -> Nodes:
         return Nodes(z, (z**2).sum(axis=0) / 2 - np.log(z.shape[1]))
     z, weights = special.roots_hermitenorm(COUNTS[rung])
     return _product(np.tile(z, (k, 1)), np.tile(np.log(weights / weights.sum()) + z**2 / 2, (k, 1)))
+
+
+@cache
+def latin_normals(k: int, pairs: int) -> Array:
+    """Points z and then −z, as columns. Along each axis they have the normal's first five moments,
+    and the axes are shuffled apart, so a sum of quartics in single axes is averaged exactly."""
+    quantiles, rng = (
+        special.ndtri(0.5 + (np.arange(pairs) + 0.5) / pairs / 2),
+        np.random.default_rng(0),
+    )
+    power = optimize.brentq(
+        lambda p: np.mean(quantiles ** (4 * p)) - 3 * np.mean(quantiles ** (2 * p)) ** 2, 1, 2
+    )
+    values = quantiles**power / np.sqrt(np.mean(quantiles ** (2 * power)))
+    half = rng.permuted(np.tile(values, (k, 1)), axis=1) * rng.choice([-1, 1], (k, pairs))
+    return np.hstack([half, -half])
 
 
 def _scale(count: int) -> float:

@@ -38,6 +38,8 @@ class Block:
     role: Role = "other"
     log_ratio: bool = False
     """Whether its exponential is a ratio, of means, odds or times."""
+    groups: int = 0
+    """For the sd of group effects, how many groups there are."""
     factor: str | None = None
     """For group effects, the grouping. Its last axis is then the levels, after any terms."""
 
@@ -107,8 +109,9 @@ class Layout:
     def log_ratios(self) -> Array:
         return self._by_element([block.log_ratio for block in self.blocks])
 
-    def has_role(self, role: Role) -> Array:
-        return self._by_element([block.role == role for block in self.blocks])
+    @cached_property
+    def groups(self) -> Array:
+        return np.repeat([block.groups for block in self.blocks], [b.size for b in self.blocks])
 
     def group_effects(self) -> tuple[Array, pd.MultiIndex]:
         """The places of the group effects, and the factor, level and term of each."""

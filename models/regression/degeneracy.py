@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from scipy import linalg
@@ -102,6 +102,7 @@ class RegressionDegeneracy(Degeneracy):
         prior: JointPrior | None,
         noiseless: dict[int, float],
         endless: list[int],
+        idle: Sequence[int],
         cost: float,
     ) -> None:
         self._structure, self._frame, self._method, self._prior = structure, frame, method, prior
@@ -128,6 +129,14 @@ class RegressionDegeneracy(Degeneracy):
             )
             self.findings += (Finding("boundary", message),)
 
+        if idle:
+            self.limits = self.limits | dict.fromkeys(idle, np.nan)
+            message = (
+                f"The data say nothing of {listing(names[j] for j in idle)}, shown as NaN and held "
+                "at zero. An sd is so where fixed terms already tell its groups apart, and a "
+                "correlation where no group has both effects."
+            )
+            self.findings += (Finding("aliased", message),)
         if endless:
             scaled = [j for j, p in enumerate(structure.parameters) if p.linear or p.role == "sd"]
             self.limits = (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 
 import numpy as np
@@ -38,7 +38,7 @@ class RegressionDensity(Density):
     """log p(D | θ) + log p(θ) + log |dθ/du|, with as many of those terms as the method has.
 
     `guess` is a θ that may be a better start, and `latent` makes the variables that the
-    likelihood has integrated out.
+    likelihood has integrated out. The parameters at the `idle` places change nothing.
     """
 
     def __init__(
@@ -49,15 +49,17 @@ class RegressionDensity(Density):
         prior: JointPrior | None,
         guess: Array | None = None,
         latent: Callable[[RegressionDensity], Latent] | None = None,
+        idle: Sequence[int] = (),
     ) -> None:
         self.structure, self._likelihood, self._method = structure, likelihood, method
         self._guess, bounds = guess, structure.bounds.copy()
         self._sharp_at: Array | None = None
+        self._last: tuple[Array, Array] | None = None
         limits = noiseless_limits(structure, method, prior)
         for place in limits:  # held near its limit, where the others can still be found
             bounds[:, place] = structure.plain[place].start(1e-5 * structure.mean.scale.unit)
         endless = endless_sds(structure) if method == "ml" else []
-        bounds[:, endless] = _HUGE_SD
+        bounds[:, endless], bounds[:, list(idle)] = _HUGE_SD, 0.0
         kinked = np.zeros(bounds.shape[1], dtype=bool) if prior is None else prior.kinks.slope > 0
         self.coordinates = frame = Coordinates(
             structure.parameters, bounds, structure.least_squares, prior, structure.count, kinked
@@ -69,7 +71,7 @@ class RegressionDensity(Density):
             self._x = prior.mixing @ frame.origin, prior.mixing @ frame.basis
         self._set_prior(prior)
         self.degeneracy = RegressionDegeneracy(
-            structure, frame, method, prior, limits, endless, self.cost
+            structure, frame, method, prior, limits, endless, idle, self.cost
         )
         self.latent = None if latent is None else latent(self)
         if method == "ml" and structure.is_least_squares and structure.residual_df > 0:
@@ -155,17 +157,29 @@ class RegressionDensity(Density):
 
     def curvature(self, point: Array) -> tuple[float, Array, Array]:
         if not self._likelihood.has_hessian:
-            self.rescale(point)
-            return super().curvature(point)
+            return self._by_differences(point)
         values, gradients, hessian = self.derivatives(point[None], 2)
         return float(values[0]), gradients[0], hessian
+
+    def _by_differences(self, point: Array) -> tuple[float, Array, Array]:
+        """A sum over nodes is dear, so its Hessian serves for a twentieth of a standard error."""
+        self.rescale(point)
+        if self._likelihood.error and self._last is not None:
+            step, hessian = point - self._last[0], self._last[1]
+            if abs(step @ hessian @ step) < 0.05**2 and (np.abs(step) < 0.03 * self.units).all():
+                [value], [gradient] = self.gradient(point[None])
+                return float(value), gradient, hessian
+        found = super().curvature(point)
+        self._last = point.copy(), found[2]
+        return found
 
     def rescale(self, point: Array) -> None:
         """A likelihood that sums over nodes takes as many as it needs there."""
         if self._sharp_at is None or (np.abs(point - self._sharp_at) > 0.03 * self.units).any():
-            self._likelihood = self._likelihood.near(self.gamma(point[None])[0])
-            self._sharp_at, self.error = point.copy(), self._likelihood.error or self.error
-            self.doubtful = self._likelihood.doubtful
+            self._likelihood = near = self._likelihood.near(self.gamma(point[None])[0])
+            self._sharp_at = point.copy()
+            if near.error:
+                self.error, self.doubtful, self.cost = near.error, near.doubtful, near.cost
 
     def parameters(self, points: Array) -> Array:
         return self.structure.reported(self.coordinates.theta(points))
@@ -212,8 +226,8 @@ class RegressionDensity(Density):
         return np.where(np.isfinite(point), point, self.start)
 
     def rough(self) -> Density | None:
-        if (likelihood := self._likelihood.subsample(max(20_000, 200 * self.size))) is None:
+        if (likelihood := self._likelihood.rough(max(20_000, 200 * self.size))) is None:
             return None
         other = copy(self)
-        other._likelihood = likelihood
+        other._likelihood, other.error = likelihood, 0.0
         return other

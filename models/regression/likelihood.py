@@ -109,8 +109,8 @@ class Likelihood(ABC):
     def __call__(self, gamma: Array, order: int = 0) -> list[Array]:
         """Values; from `order` 1 gradients; at `order` 2, for one γ, the negative Hessian."""
 
-    def subsample(self, count: int) -> Likelihood | None:
-        """The likelihood of `count` rows weighted up to stand for all, if that saves much."""
+    def rough(self, count: int) -> Likelihood | None:
+        """A far cheaper one, such as that of `count` rows weighted up to stand for all."""
         return None
 
 
@@ -178,7 +178,7 @@ class RowLikelihood(Likelihood):
             rows = rows.take(example, np.bincount(codes, rows.weights))
         return _Sum(piece, rows, [None if own.varies else own for own in self._predictors])
 
-    def subsample(self, count: int) -> Likelihood | None:
+    def rough(self, count: int) -> Likelihood | None:
         if (total := len(self._rows.y)) < 8 * count:
             return None
         chosen, small = np.sort(np.random.default_rng(0).choice(total, count, False)), copy(self)

@@ -31,6 +31,7 @@ from triptych.models.regression.groups.conditional import Conditional
 from triptych.models.regression.groups.corrected import CorrectedDensity
 from triptych.models.regression.groups.crossed import Crossed
 from triptych.models.regression.groups.effects import GroupEffects, effect_variances
+from triptych.models.regression.groups.identification import Unidentified, unidentified
 from triptych.models.regression.groups.laplace import Laplace
 from triptych.models.regression.groups.nesting import Nesting
 from triptych.models.regression.groups.quadrature import Quadrature
@@ -84,6 +85,7 @@ class RegressionProblem(Problem):
                 if names and structure.has_latent_algebra
                 else outcome
             )
+        outcome = replace(outcome, notes=(*outcome.notes, "ML is restricted here: REML."))
         lower, upper = structure.bounds[:, structure.mean.span]
         names += [
             p.name if a < b else f"{p.name} = {a}"
@@ -157,14 +159,23 @@ class RegressionProblem(Problem):
                 self._likelihood if method == "ml" and not structure.recipe.reml else likelihood
             )
         guess = self.prior.guess if method == "bayes" else None
+        idle = self._unidentified.idle if method == "ml" else []
         if method == "bayes" or not isinstance(self._likelihood, Crossed):
-            return RegressionDensity(structure, likelihood, method, prior, guess, latent)
-        density = CorrectedDensity(structure, likelihood, method, prior, guess, latent)
+            return RegressionDensity(structure, likelihood, method, prior, guess, latent, idle)
+        density = CorrectedDensity(structure, likelihood, method, prior, guess, latent, idle)
         density.crossed = self._likelihood
         return density
 
     def check(self, method: Method) -> None:
         refuse_small_levels(self.structure, method)
+        if method == "ml" and self._unidentified.refusal:
+            raise NoEstimateError(self._unidentified.refusal)
+
+    @cached_property
+    def _unidentified(self) -> Unidentified:
+        if not self.structure.has_latent_algebra:
+            return Unidentified([], None)
+        return unidentified(self.structure, self._conditional.pattern)
 
     def completed(self, theta: Array, rng: Random) -> Array:
         levels = self.structure.absorbed

@@ -9,15 +9,15 @@ one search over β and φ together finds it.
 from collections.abc import Callable
 
 import numpy as np
-from scipy import linalg
 
 from triptych.models.numerics.arrays import Array
 from triptych.models.regression.coordinates import Coordinates
 from triptych.models.regression.fitted_rows import FittedRows
 from triptych.models.regression.groups.conditional import Conditional
-from triptych.models.regression.groups.precision import Precision
+from triptych.models.regression.groups.precision import Precision, inverse_factors
 from triptych.models.regression.likelihood import Likelihood
 from triptych.models.regression.structure import Structure
+from triptych.runtime import slices
 
 
 class Reml(Likelihood):
@@ -34,49 +34,48 @@ class Reml(Likelihood):
         self._variance = slice(mean.places.stop, None)
 
     def _factor(self, gamma: Array) -> tuple[Array, Array, Array, Array]:
-        """T with TT' = (X'V⁻¹X)⁻¹; W; and the residuals R and effects U of X's columns.
+        """For each γ: T with T'T = (X'V⁻¹X)⁻¹; W; and the residuals R and effects U of X's columns.
 
-        X'V⁻¹X = R'WR + U'U, where U = P⁻¹Λ'Z'WX and R = X − ZΛU.
+        X'V⁻¹X = R'WR + U'U, where U = P⁻¹Λ'Z'WX and R = X − ZΛU. The last two have an axis of γ,
+        and then one of rows or effects.
         """
-        rows, R, U = self._rows, self._X, np.zeros((0, self._X.shape[1]))
-        [second] = rows.by_row(rows.arguments(gamma[None]), (0, 0))
-        if isinstance(rows, Conditional):
-            given = rows.given(gamma[None])
-            U = Precision(rows.pattern, given.Lambda, -second).solve(
-                rows.LambdatZt(given, -second * R)
-            )
-            R = R - rows.ZLambda(given, U)[0]
-        penalised = U[rows.pattern.flat :] if isinstance(rows, Conditional) else U
-        factor, failed = linalg.lapack.dpotrf(penalised.T @ penalised - R.T @ (second * R))
-        return linalg.lapack.dtrtri(factor)[0] * (np.nan if failed else 1), -second, R, U
+        rows, count, width = self._rows, len(gamma), self._X.shape[1]
+        W = -rows.by_row(rows.arguments(gamma), (0, 0))[0]
+        R, U, flat = np.tile(self._X, count), np.zeros((0, count * width)), 0
+        if isinstance(rows, Conditional):  # one γ's precision takes many columns, or each its own
+            each = width if count > 1 else 1
+            given, wide = rows.given(gamma.repeat(each, axis=0)), W.repeat(each, axis=1)
+            U = Precision(rows.pattern, given.Lambda, wide).solve(rows.LambdatZt(given, wide * R))
+            R, flat = R - rows.ZLambda(given, U)[0], rows.pattern.flat
+        R, U = (x.reshape(len(x), count, width).transpose(1, 0, 2) for x in (R, U))
+        information = U[:, flat:].mT @ U[:, flat:] + R.mT @ (W.T[..., None] * R)
+        return inverse_factors(information), W, R, U
 
     def covariance(self, gamma: Array) -> Array:
         """Of v."""
-        T = self._factor(gamma)[0]
-        return np.asarray(T @ T.T)
+        [T] = self._factor(gamma[None])[0]
+        return np.asarray(T.T @ T)
 
-    def _term(self, gamma: Array, order: int) -> Array:
+    def _terms(self, gamma: Array, order: int) -> Array:
         """The added terms, and their gradient: by the envelope theorem, U can be held still."""
         rows, (T, W, R, U) = self._rows, self._factor(gamma)
-        value = np.log(T.diagonal()).sum() + self._constant
+        values = np.log(T.diagonal(axis1=1, axis2=2)).sum(axis=1, keepdims=True) + self._constant
         if not order:
-            return np.array([value])
-        R, [third] = R @ T, rows.by_row(rows.arguments(gamma[None]), (0, 0, 1))
-        gradient = rows.by_parameter(
-            [0 * third, third * np.square(R).sum(axis=1, keepdims=True) / 2]
-        )
+            return values
+        R, [third] = R @ T.mT, rows.by_row(rows.arguments(gamma), (0, 0, 1))
+        gradients = rows.by_parameter([0 * third, third * np.square(R).sum(axis=2).T / 2])
         if isinstance(rows, Conditional):
-            by_Lambda = [own.sum(axis=-1, keepdims=True) for own in rows.outer(W * R, U @ T)]
-            gradient[:, rows.first_covariance :] = rows.by_covariance(gamma[None], by_Lambda)
-        return np.append(value, gradient)
+            sums = rows.outer(np.hstack(W.T[..., None] * R), np.hstack(U @ T.mT))
+            by_Lambda = [own.reshape(*own.shape[:2], len(gamma), -1).sum(axis=-1) for own in sums]
+            gradients[:, rows.first_covariance :] = rows.by_covariance(gamma, by_Lambda)
+        return np.hstack([values, gradients])
 
     def __call__(self, gamma: Array, order: int = 0) -> list[Array]:
         _, first, codes = np.unique(gamma[:, self._variance], True, True, axis=0)
-        terms = np.array([self._term(gamma[i], order) for i in first])[codes.ravel()]
-        totals = self._likelihood(gamma, order)
-        return [
-            total + term for total, term in zip(totals, (terms[:, 0], terms[:, 1:]), strict=False)
-        ]
+        batches = slices(len(first), getattr(self._rows, "batch", 1) / self._X.shape[1])
+        terms = np.vstack([self._terms(gamma[first[own]], order) for own in batches])[codes.ravel()]
+        totals, added = self._likelihood(gamma, order), (terms[:, 0], terms[:, 1:])
+        return [total + term for total, term in zip(totals, added, strict=False)]
 
 
 class FewerRows(Likelihood):

@@ -58,6 +58,11 @@ class Grouped(LatentTerm):
             self.covariances.append((covariance, slice(start, len(self.parameters))))
             self._units.append(np.where(arguments == 0, unit, 1.0) / sds)
 
+    @property
+    def blocks(self) -> list[Block]:
+        count = len(self.grouping.levels)
+        return [replace(own, groups=count * (own.role == "sd")) for own in super().blocks]
+
     def centre_on(self, priors: Sequence[Prior | float | None]) -> None:
         """Work about zero wherever a prior is given, unless that prior has a centre of its own."""
         for i, (covariance, span) in enumerate(self.covariances):

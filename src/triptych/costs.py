@@ -17,7 +17,7 @@ COSTLY_CURVATURE = 1e7
 """Above this differences are one-sided, and a search that ends on a boundary is not restarted."""
 PROFILE_INTERVALS, PROFILE_CURVES = 5e7, 5e6
 """The most that one curvature may cost, summed over the parameters profiled."""
-QUADRATURE, GRID_DRAW = 2e8, 3e6
+QUADRATURE, GRID_DRAW = 3e7, 3e6
 """The most that a sum over nodes may cost, for a search and for one proposal of a chain."""
 
 PILOT_RUN, PROPOSAL_BATCH = 1e7, 3e8

@@ -9,7 +9,7 @@ from triptych.models.numerics.arrays import Array
 from triptych.models.regression.density import RegressionDensity
 from triptych.models.regression.groups.crossed import Crossed
 
-_STEP = 0.05  # standard errors
+_STEP, _LARGE = 0.05, 1.0  # standard errors
 
 
 class CorrectedDensity(RegressionDensity):
@@ -38,7 +38,14 @@ class CorrectedDensity(RegressionDensity):
         if self.crossed.rung is None or not np.isfinite(hessian).all():
             return value, gradient, hessian
         steps = _STEP * covariance_root(hessian, self.units, 1).T
-        middle, *around = self._correction(np.vstack([point, point + steps, point - steps]))
+        found = self.crossed.corrections(
+            self.gamma(np.vstack([point, point + steps, point - steps]))
+        )
+        middle, *around = found[:, 1]
+        # What is left out is a part of the last term that was taken in, and grows as that does.
+        moves = np.subtract(*np.split(found[1:, 2], 2)) / (2 * _STEP)
+        self.doubtful = bool(np.linalg.norm(moves) > _LARGE)
+
         (ahead, behind), inverse = np.reshape(around, (2, -1)) - middle, np.linalg.inv(steps)
         second, last = np.diag(ahead + behind), self._mixed
         if last is not None and np.linalg.norm((point - last[0]) @ inverse) * _STEP < 0.3:
@@ -50,4 +57,11 @@ class CorrectedDensity(RegressionDensity):
             second[i, j] = second[j, i] = both - ahead[i] - ahead[j]
             self._mixed = point, inverse @ second @ inverse.T
         gradient = gradient + inverse @ (ahead - behind) / 2
-        return value + middle, gradient, hessian - inverse @ second @ inverse.T
+        whole = hessian - inverse @ second @ inverse.T
+        # Along a variance at zero, mixed differences are all noise, and would swamp the curvature.
+        live = np.abs(hessian.diagonal()) * self.units**2 > 1e-5
+        return (
+            value + middle,
+            gradient,
+            whole * (np.outer(live, live) | np.eye(self.size, dtype=bool)),
+        )

@@ -1,13 +1,12 @@
 """What Laplace's approximation misses where groupings are crossed.
 
 Given the other effects v, the largest grouping's groups are independent, and quadrature integrates
-them out. That leaves exp F(v), with its mode at v̂ and the curvature H there, and
+them out. That leaves exp F(v), with its mode at v̂ and the curvature H = (TT')⁻¹ there, and
 
-    log p(y) ≈ F(v̂) − log |H| / 2 + Σⱼ log E[exp ρⱼ(δ)],    δ ~ N(0, Hⱼⱼ⁻¹),
+    p(y) = exp F(v̂) |T| E[exp R(z)],    R(z) = F(v̂ + Tz) − F(v̂) + z'z / 2,    z ~ N(0, I).
 
-where ρⱼ is what F has beyond a quadratic when group j alone moves by δ. So every group's own
-departure from normality counts, and only the interplay of two such departures is left out.
-In this file the nodes take the place of the draws, along the last axis.
+The last factor is taken to second order (Shun and McCullagh 1995). In this file the nodes take the
+place of the draws, along the last axis.
 """
 
 from __future__ import annotations
@@ -17,20 +16,20 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from triptych import costs
 from triptych.models.newton import solve
 from triptych.models.numerics.arrays import Array
-from triptych.models.numerics.nodes import COUNTS, Nodes, fixed_nodes, node_count
-from triptych.models.numerics.small import apply, cholesky, invert_lower, times, transposed
+from triptych.models.numerics.nodes import COUNTS, Nodes, fixed_nodes, latin_normals, node_count
+from triptych.models.numerics.small import apply, times, transposed
 from triptych.models.regression.groups.conditional import Conditional, Given
 from triptych.models.regression.groups.nesting import sum_over_nodes
 from triptych.models.regression.groups.precision import Precision, indicators, inverse_factors
 from triptych.models.regression.likelihood import Likelihood
 from triptych.runtime import in_threads, slices
 
-_NEAR = 0.03  # the share of δ at which differences give ρ's quadratic part
+_PAIRS = 16  # of points z
 
 
 class _Head(NamedTuple):
@@ -42,7 +41,6 @@ class _Head(NamedTuple):
     shares: Array
     """Of each group's nodes."""
     Zb: Array
-    density: Array
 
 
 class Crossed(Likelihood):
@@ -58,10 +56,11 @@ class Crossed(Likelihood):
             )
             for cells in (pattern.cells[0, t] for t in range(len(pattern.shapes)))
         )
+        self._z = latin_normals(pattern.tail, _PAIRS)
         self._tolerance = 2e-3 * math.sqrt(groups)
 
     def _cost(self, rung: int) -> float:
-        return 40 * len(self._codes) * self._rows.family.row_cost * node_count(self._k, rung)
+        return 100 * len(self._codes) * self._rows.family.row_cost * node_count(self._k, rung)
 
     def _head(self, given: Given, u: Array, nodes: Nodes) -> _Head:
         Zb, pattern = self._rows.ZLambda(given, u), self._rows.pattern
@@ -69,7 +68,7 @@ class Crossed(Likelihood):
         heights = self._to_groups @ density - (pattern.split(u)[0] ** 2).sum(axis=0) / 2
         by_group, shares = sum_over_nodes((heights + nodes.log_weights)[:, None], u.shape[1])
         value = by_group.sum() - (u[pattern.head :, 0] ** 2).sum() / 2
-        return _Head(value, by_group.ravel(), shares[:, 0, 0], Zb, density)
+        return _Head(value, by_group.ravel(), shares[:, 0, 0], Zb)
 
     def _offsets(self, precision: Precision, nodes: Nodes) -> Array:
         """From û to the nodes, in the largest grouping alone."""
@@ -84,7 +83,7 @@ class Crossed(Likelihood):
             found = self._head(given, u + self._offsets(precision, nodes), nodes).by_group
             if rung and not np.abs(found - last).sum() > self._tolerance:
                 break
-            if rung and self._cost(rung + 1) > max(costs.QUADRATURE, 5 * self._cost(0)):
+            if rung and self._cost(rung + 1) > max(10 * costs.QUADRATURE, 7 * self._cost(0)):
                 break
             last = found
         return rung
@@ -144,62 +143,49 @@ class Crossed(Likelihood):
                 u[tail] -= (step := step / 2)
         return head, H
 
-    def _departures(
-        self, given: Given, t: int, head: _Head, H: Array, yielding: Array, coupling: Array
+    def _beyond_laplace(
+        self, given: Given, u: Array, nodes: Nodes, F: float, root: Array, precision: Precision
     ) -> float:
-        """Σⱼ log E[exp ρⱼ] over the groups of grouping t.
+        """log E[exp R] ≈ E[R] + Var(R) / 2, with T as `root`, from R and its gradient at some z.
 
-        The largest grouping's nodes move along by `yielding`, as its modes would. The rows outside
-        group j then count by their quadratic part, which adds `coupling` times the change in η.
+        In Hermite's polynomials Var(R) = Σ Vₖ, E|∇R|² = Σ kVₖ and V₁ = |E∇R|². R is mostly cubic.
         """
-        rows, pattern = self._rows, self._rows.pattern
-        (k, count), cells, own = pattern.shapes[t], pattern.cells[0, t], pattern.cells[t, t]
-        blocks = H[own.rows - pattern.head, own.columns - pattern.head, None]
-        rule, groups = fixed_nodes(k, max(3 - k, 0)), cells.columns[0, 0] - pattern.starts[t]
-        z = np.hstack([rule.z, _NEAR * rule.z])[:, None]
-        delta = apply(transposed(np.array(invert_lower(cholesky(blocks)))), z)
-        change = np.zeros((*head.Zb.shape[:2], z.shape[-1]))
-        for s, moves in ((t, delta[:, groups]), (0, apply(yielding, delta[:, groups]))):
-            b = apply(given.Lambda[s], moves)[:, cells.codes]
-            for x, effect, a in zip(pattern.groupings[s].design, b, pattern.slots[s], strict=True):
-                change[a] += x[:, None] * effect
-        heights, log_shares = np.empty((count, z.shape[-1])), np.log(head.shares)[cells.groups]
-        for batch in slices(z.shape[-1], 2**16 / head.density.size):
-            step, size = change[:, :, batch, None], batch.stop - batch.start
-            [moved] = rows.at(given, (head.Zb[:, :, None] + step).reshape(*step.shape[:2], -1), ())
-            gain = moved.reshape(len(moved), size, -1) - head.density[:, None]
-            gain += (coupling[:, :, None] * step).sum(axis=0)
-            gain = (self._to_cells[t - 1] @ gain.reshape(moved.shape)).reshape(
-                len(groups), size, -1
+        rows, pattern, z = self._rows, self._rows.pattern, self._z
+        moves, count = precision.following(root @ z), u.shape[1]
+        heights, slopes = np.empty(z.shape[1]), np.empty(z.shape)
+        for batch in slices(len(heights), 2**16 / len(self._codes) / count):
+            moved = (u[:, None] + moves[:, batch, None]).reshape(len(u), -1)
+            density, *score = rows.at(given, rows.ZLambda(given, moved), (), *zip(pattern.moved))
+            own = self._to_groups @ density - (pattern.split(moved)[0] ** 2).sum(axis=0) / 2
+            by_group, shares = sum_over_nodes(
+                own.reshape(len(own), -1, count) + nodes.log_weights, count
             )
-            by_cell, _ = sum_over_nodes(gain + log_shares[:, None], log_shares.shape[1])
-            heights[:, batch] = np.transpose(
-                [np.bincount(groups, x, count) for x in by_cell[..., 0].T]
-            )
-        far, near = np.split(heights, 2, axis=1)
-        rho = far - (near - near[:, ::-1]) / (2 * _NEAR) - (near + near[:, ::-1]) / (2 * _NEAR**2)
-        return float(special.logsumexp(rho, axis=1, b=rule.shares).sum())
+            v, shares = moved[pattern.head :, ::count], shares[self._codes, :, 0]
+            mean = np.where(
+                shares > 1e-30, np.reshape(score, (-1, *shares.shape)) * shares, 0
+            ) @ np.ones(count)
+            heights[batch] = by_group.sum(axis=(0, 2)) - (v**2).sum(axis=0) / 2
+            slopes[:, batch] = root.T @ (rows.LambdatZt(given, mean)[pattern.head :] - v)
+        even = np.add(*np.split(slopes, 2, axis=1)) / 2
+        first, squares = np.square(even.mean(axis=1)).sum(), np.square(even).sum(axis=0).mean()
+        mean = (heights - F + np.square(z).sum(axis=0) / 2).mean()
+        return float(mean + (first + (squares - first) / 3) / 2)
 
     def correction(self, gamma: Array, guess: Array | None = None) -> Array:
-        """At one γ: Laplace's value, and what has to be added to it."""
-        rows, pattern, given = self._rows, self._rows.pattern, self._rows.given(gamma[None])
+        """At one γ: Laplace's value, what it lacks, and the second-order part of that."""
+        rows, given = self._rows, self._rows.given(gamma[None])
         u, precision = rows.mode(given, guess)
         [laplace] = rows.penalised(given, u) - precision.log_determinant / 2
         if not np.isfinite(laplace):
-            return np.array([-np.inf, 0])
+            return np.array([-np.inf, 0, 0])
         nodes = fixed_nodes(
             self._k, self._enough(given, u, precision) if self.rung is None else self.rung
         )
-        offsets = self._offsets(precision, nodes)
-        head, H = self._mode(given, u + offsets, nodes)
-        coupling = apply(
-            rows.quadratic(given, rows.ZLambda(given, u))[1], rows.ZLambda(given, offsets)
-        )
-        value = head.value - precision.head_log_determinant[0] / 2
-        value += np.log(inverse_factors(H[None].copy())[0].diagonal()).sum()
-        for t in range(1, len(pattern.shapes)):
-            value += self._departures(given, t, head, H, precision.yielding(t), coupling)
-        return np.array([laplace, value - laplace])
+        head, H = self._mode(given, u := u + self._offsets(precision, nodes), nodes)
+        root = inverse_factors(H[None])[0].T
+        value = head.value - precision.head_log_determinant[0] / 2 + np.log(root.diagonal()).sum()
+        beyond = self._beyond_laplace(given, u, nodes, head.value, root, precision)
+        return np.array([laplace, value + beyond - laplace, beyond])
 
     def corrections(self, gamma: Array) -> Array:
         guess = self._rows.mode(self._rows.given(gamma[:1]))[0]
@@ -209,4 +195,4 @@ class Crossed(Likelihood):
         )
 
     def __call__(self, gamma: Array, order: int = 0) -> list[Array]:
-        return [self.corrections(gamma).sum(axis=1)]
+        return [self.corrections(gamma)[:, :2].sum(axis=1)]

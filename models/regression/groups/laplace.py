@@ -14,7 +14,6 @@ from triptych.models.numerics.small import times, transposed
 from triptych.models.regression.groups.conditional import Conditional, Given
 from triptych.models.regression.groups.precision import Precision
 from triptych.models.regression.likelihood import Likelihood
-from triptych.runtime import in_threads, slices
 
 
 class Laplace(Likelihood):
@@ -25,13 +24,12 @@ class Laplace(Likelihood):
         """Values and, at `order` 1, gradients."""
         rows = self._rows
         if order:
-            value, gradient, u = self._with_gradient(gamma[:1], None)
-            others = [
-                gamma[1:][b] for b in slices(len(gamma) - 1, 1 if rows.pattern.tail else rows.batch)
-            ]
-            near = in_threads(lambda g: self._with_gradient(g, u), others, self.cost / 2)
-            values, gradients, _ = zip((value, gradient, u), *near, strict=True)
-            return [np.concatenate(values), np.concatenate(gradients)]
+            # Later points are near the first, whose mode starts theirs.
+            guess = None if rows.normal or len(gamma) == 1 else rows.mode(rows.given(gamma[:1]))[0]
+            found = rows.in_batches(
+                lambda own: self._with_gradient(gamma[own], guess), len(gamma), 4 * self.cost
+            )
+            return [found[:, 0].copy(), found[:, 1:]]
 
         def values_of(batch: slice) -> Array:
             u, precision = rows.mode(given := rows.given(gamma[batch]))
@@ -54,11 +52,11 @@ class Laplace(Likelihood):
                 by_Lambda[t] -= times(transposed(ZtWZ), times(left, inverse)).sum(axis=2)
         return h.reshape(len(pattern.moved) ** 2, -1, draws), by_Lambda
 
-    def _with_gradient(self, gamma: Array, guess: Array | None) -> tuple[Array, Array, Array]:
-        """By implicit differentiation, since log |P| moves with û too (Kristensen et al. 2016).
+    def _with_gradient(self, gamma: Array, guess: Array | None) -> Array:
+        """Rows of the value and the gradient. That is implicit, since log |P| moves with û too.
 
-        With the adjoint a = P⁻¹Λ'Z'(h ℓ‴ / 2), the derivative in any argument x of a row's density
-        is ∂/∂x [ℓ + ℓ' ZΛa + ℓ″ h / 2], where primes are derivatives in η.
+        With Kristensen et al.'s (2016) adjoint a = P⁻¹Λ'Z'(h ℓ‴ / 2), the derivative in an
+        argument x of a row's density is ∂/∂x [ℓ + ℓ' ZΛa + ℓ″ h / 2], with primes for η.
         """
         rows, given = self._rows, self._rows.given(gamma)
         (u, precision), moved = rows.mode(given, guess), rows.pattern.moved
@@ -77,4 +75,4 @@ class Laplace(Likelihood):
         gradient[:, rows.first_covariance :] = rows.by_covariance(
             gamma, [a + b + c for a, b, c in zip(*parts, strict=True)]
         )
-        return rows.penalised(given, u) - precision.log_determinant / 2, gradient, u
+        return np.column_stack([rows.penalised(given, u) - precision.log_determinant / 2, gradient])

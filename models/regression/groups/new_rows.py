@@ -75,7 +75,9 @@ class RowGroups:
                 structure.latent_span(term).start + (count * np.arange(k)[:, None] + used)
             )
         self.places = np.concatenate([np.zeros(0, int), *(own.ravel() for own in places)])
-        self._new = [t for t, grouping in enumerate(self._groupings) if grouping.new_groups]
+        self._new = [
+            t for t, own in enumerate(self._groupings) if len(own.codes) and own.new_groups
+        ]
         self._averaged = [t for t in self._new if self._groupings[t].unit in self._unread]
         self.unseen = sum(len(self._groupings[t].names) for t in self._new)
         self.drawn = self._moved(set(self._new) - set(self._averaged))

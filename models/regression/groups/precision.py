@@ -227,10 +227,10 @@ class Precision:
     def solve(self, vector: Array) -> Array:
         return self.backsolve(self.forward(vector))
 
-    def yielding(self, t: int) -> Array:
-        """By cell, −P₁₁⁻¹P₁₂: how a head group's mode moves with its neighbour in grouping t."""
-        own = self._head[:, :, self.pattern.cells[0, t].groups]
-        return -times(transposed(own), self._couplings[t])
+    def following(self, tail: Array) -> Array:
+        """Moves of the tail, with those of the head's modes, −P₁₁⁻¹P₁₂ times them, on top."""
+        head = self._by_head(transposed(self._head), -self._by_draw(self._coupling, tail))
+        return np.concatenate([head, tail])
 
     def variances(self, slopes: sparse.csr_array) -> Array:
         """a'P⁻¹a = |L⁻¹a|² for each row a of a sparse matrix, for one draw."""
@@ -252,22 +252,30 @@ class Precision:
 
     @cached_property
     def covariances(self) -> dict[tuple[int, int], Array]:
-        """The entries of P⁻¹ in the pattern's cells (Takahashi's recursion); with a tail, of one draw.
+        """P⁻¹ in the pattern's cells, by Takahashi's recursion.
 
         With S = (DD')⁻¹ its blocks are S for the tail, −C⁻ᵀFS across, and C⁻ᵀ(I + FSF')C⁻¹.
         """
         pattern, k, found = self.pattern, len(self._head), {}
         inner = np.eye(k)[:, :, None, None] * np.ones(self._head.shape)
         if pattern.tail:
-            upper = lapack.dlauum(self._tail[0].T)[0]
-            tail = upper + np.triu(upper, 1).T
-            solved = np.empty(len(self._rows))
-            for rows in slices(pattern.head, 2**21 / pattern.tail):
-                chosen = (self._rows >= rows.start) & (self._rows < rows.stop)
-                product = self._coupling[rows] @ tail
-                solved[chosen] = product[self._rows[chosen] - rows.start, self._columns[chosen]]
+            draws = len(self._tail)
+            if draws == 1:
+                upper = lapack.dlauum(self._tail[0].T)[0]
+                tail = (upper + np.triu(upper, 1).T)[None]
+            else:
+                tail = self._tail.transpose(0, 2, 1) @ self._tail
+            places, columns = np.broadcast_arrays(
+                self._rows[:, None] + pattern.head * np.arange(draws), self._columns[:, None]
+            )
+            solved, stacked = np.empty(places.shape), tail.reshape(-1, pattern.tail)
+            for rows in slices(draws * pattern.head, 2**21 / pattern.tail):
+                chosen = (places >= rows.start) & (places < rows.stop)
+                solved[chosen] = (self._coupling[rows] @ stacked)[
+                    places[chosen] - rows.start, columns[chosen]
+                ]
             for u, coupling in self._couplings.items():
-                own, solved = np.split(solved, [coupling.size])
+                own, solved = np.split(solved, [coupling.size // draws])
                 own, groups = own.reshape(coupling.shape), pattern.cells[0, u].groups
                 found[0, u] = -times(transposed(self._head[:, :, groups]), own)
                 firsts = np.flatnonzero(np.diff(groups, prepend=-1))
@@ -275,8 +283,7 @@ class Precision:
                 inner[:, :, groups[firsts]] += sums
             for (t, u), cells in pattern.cells.items():
                 if t:
-                    found[t, u] = tail[
-                        cells.rows - pattern.head, cells.columns - pattern.head, None
-                    ]
+                    own = tail[:, cells.rows - pattern.head, cells.columns - pattern.head]
+                    found[t, u] = np.moveaxis(own, 0, -1)
         found[0, 0] = times(transposed(self._head), times(inner, self._head))
         return found

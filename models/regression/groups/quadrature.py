@@ -15,6 +15,7 @@ import numpy as np
 from triptych import costs
 from triptych.models.numerics.arrays import Array
 from triptych.models.numerics.nodes import COUNTS, Nodes, fixed_nodes, node_count
+from triptych.models.regression.groups.laplace import Laplace
 from triptych.models.regression.groups.nesting import Integral, Nesting
 from triptych.models.regression.likelihood import Likelihood
 
@@ -28,9 +29,10 @@ class Quadrature(Likelihood):
         self._nesting, self._rows, self._rungs = nesting, nesting.rows, rungs
         self.mapping, self.error = self._rows.mapping, error
         self.cost = self._rows.cost + self._cost(rungs or [2] * len(nesting.shapes))
-        # A change of this size in the log likelihood moves no estimate by 0.002 standard errors.
+        # A change of this size in the log likelihood moves an estimate by about 0.01 of its sd.
         dimensions, groups = sum(k for k, _ in nesting.shapes), nesting.shapes[0][1]
-        self._tolerance = (1e-4 if dimensions < 3 else 2e-3) * math.sqrt(groups)
+        self._tolerance = (1e-4, 5e-4, 2e-3)[min(dimensions, 3) - 1] * math.sqrt(groups)
+        self._lowest = [int(dimensions < 4)] * len(nesting.shapes)  # three nodes bend the gradient
         self.doubtful = error > 30 * self._tolerance
 
     def _cost(self, rungs: Sequence[int]) -> float:
@@ -45,8 +47,8 @@ class Quadrature(Likelihood):
         return Integral(self._nesting, given, *self._rows.mode(given, guess, 1e-6))
 
     def _affordable(self, rungs: Sequence[int]) -> bool:
-        lowest = self._cost([0] * len(rungs))
-        return max(rungs) < len(COUNTS) and self._cost(rungs) < max(costs.QUADRATURE, 12 * lowest)
+        lowest = self._cost(self._lowest)
+        return max(rungs) < len(COUNTS) and self._cost(rungs) < max(costs.QUADRATURE, 14 * lowest)
 
     def _climb(self, integral: Integral, start: Sequence[int]) -> tuple[list[int], float, Array]:
         """The rungs that suffice or can be afforded, the error left, and the best values found."""
@@ -76,9 +78,14 @@ class Quadrature(Likelihood):
 
     def near(self, gamma: Array) -> Quadrature:
         """Starting just below the present rungs, so that it can also come down again."""
-        start = [max(r - 1, 0) for r in self._rungs or [0] * len(self._nesting.shapes)]
+        start = [max(r - 1, self._lowest[0]) for r in self._rungs or self._lowest]
         rungs, error, _ = self._climb(self._integral(gamma[None]), start)
         return Quadrature(self._nesting, rungs, max(error, self._tolerance))
+
+    def rough(self, count: int) -> Likelihood | None:
+        """Laplace's, where there will be searches from several starts, or the nodes are many."""
+        family, dear = self._rows.family, self.cost > 5 * self._rows.cost
+        return Laplace(self._rows) if dear or family.modelled or not family.unimodal else None
 
     def __call__(self, gamma: Array, order: int = 0) -> list[Array]:
         rows, rungs = self._rows, self._rungs
@@ -87,7 +94,7 @@ class Quadrature(Likelihood):
         def work(batch: slice) -> Array:
             integral = self._integral(gamma[batch], guess)
             if rungs is None:
-                return self._climb(integral, [0] * len(self._nesting.shapes))[2][:, None]
+                return self._climb(integral, self._lowest)[2][:, None]
             if not order:
                 return integral.total(integral.by_group(self._nodes(rungs)))[:, None]
             values, by_argument, by_Lambda = integral.with_slopes(self._nodes(rungs))

@@ -66,9 +66,10 @@ class Contest:
                 )
         if len({self._problems[name].outcome.restriction for name in self.ml}) > 1 and criteria:
             raise ModelError(
-                "A restricted likelihood is of what the fixed effects leave, so REML fits compare "
-                "only with REML fits that have the same outcome and fixed effects. Fit with "
-                "reml=False to compare those."
+                "These ML fits integrate different coefficients out, so their likelihoods are of "
+                "different things. REML fits compare only with REML fits of the same outcome and "
+                "fixed effects, and so does a factor of very many levels beside group terms or a "
+                "formula for sigma. Use reml=False where that is the cause, or tp.cross_validate."
             )
         self._orders = row_orders(problems, self._frames)
         self.jacobians = log_jacobians(problems)
