@@ -9,6 +9,7 @@ from triptych.inference.result import Result
 from triptych.inference.sampling.funnel import straightened
 from triptych.inference.sampling.independence import by_independence
 from triptych.inference.sampling.nuts import by_compound_steps, by_nuts
+from triptych.inference.sampling.scales import freed_of_scales
 from triptych.inference.sampling.settings import Sampling
 from triptych.inference.sampling.starting import weighty_frames
 from triptych.models.protocol.plans import Compound, Independence, Nuts
@@ -31,7 +32,11 @@ def posterior(problem: Problem, sampling: Sampling, seed: int | None) -> Result:
             if sampling.sampler == "independence" or (
                 sampling.sampler == "auto" and len(modes) == 1
             ):
-                sample = by_independence(problem, target, modes[0], sampling, rng)
+                sample = by_independence(problem, *freed_of_scales(target, modes[0]), sampling, rng)
+                if sample is None and target.strengthen():
+                    sample = by_independence(
+                        problem, *freed_of_scales(target, modes[0]), sampling, rng
+                    )
                 if sample is None and (rounder := straightened(target, modes[0])):
                     sample = by_independence(problem, *rounder, sampling, rng)
             sample = sample or by_nuts(problem, fallback(modes), sampling, rng)

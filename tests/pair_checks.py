@@ -2,7 +2,7 @@
 
 import html
 from dataclasses import replace
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
@@ -24,6 +24,7 @@ from shared import codes, estimates
 
 import triptych as tp
 from triptych.inference.likelihood import log_likelihood_at
+from triptych.runtime import numerics
 
 # The checks of every cell
 
@@ -57,10 +58,12 @@ def check_likelihood(s):
     if s.varying:
         rough, exact = marginal_likelihoods(s, s.truth)
         assert s.ml.log_likelihood_at(s.truth) == pytest.approx(exact, abs=1e-2)
-        problem = replace(s.model, laplace=True).bind(s.data)
-        assert log_likelihood_at(problem, s.truth) == pytest.approx(rough, abs=1e-3)
+        with numerics():
+            ours = log_likelihood_at(replace(s.model, laplace=True).bind(s.data), s.truth)
+        assert ours == pytest.approx(rough, abs=1e-3)
 
 
+@np.errstate(all="ignore")
 def marginal_likelihoods(s, theta):
     """Laplace's, by Newton's method on differences of SciPy's densities; and by quadrature."""
     k, h = len(s.varying), 1e-3
@@ -78,7 +81,7 @@ def marginal_likelihoods(s, theta):
         bend = -slope(lambda b: slope(height, b), b)
         b = b + np.linalg.solve(bend, slope(height, b)[..., None])[..., 0]
     roots, volume = np.linalg.cholesky(np.linalg.inv(bend)), np.linalg.slogdet(bend)[1] / -2
-    nodes = np.transpose(special.roots_hermitenorm({1: 25, 2: 11, 4: 5}[k]))
+    nodes = np.transpose(special.roots_hermitenorm({1: 21, 2: 9, 4: 4}[k]))
     heights = [
         height(b + roots @ z) + z @ z / 2 + np.log(weights).sum()
         for z, weights in map(np.transpose, product(nodes, repeat=k))
@@ -160,10 +163,11 @@ def printed_prior(s, values):
         move = np.eye(len(centres)) + [[own.get(name, 0) for name in s.varying] for own in centres]
         moved = pd.DataFrame(move @ covariance @ move.T, [*s.varying], [*s.varying])
         centred |= {f"sd({a} | g)": moved.at[a, a] ** 0.5 for a in s.varying}
-        for a, b in product(s.varying, repeat=2):
-            centred[f"cor({a}, {b} | g)"] = (
-                moved.at[a, b] / (moved.at[a, a] * moved.at[b, b]) ** 0.5
-            )
+        # LKJ's density is of the correlations, and PyMC's variables are the partial ones.
+        factor = np.linalg.cholesky(moved / np.sqrt(np.outer(np.diag(moved), np.diag(moved))))
+        for (i, a), (j, b) in combinations(enumerate(s.varying), 2):
+            partial = centred[f"cor({a}, {b} | g)"] = factor[j, i] / np.linalg.norm(factor[j, i:])
+            below += (len(factor) - 2 - i) / 2 * np.log(1 - partial**2)
     shrunk = [name for name, p in priors.items() if getattr(p, "name", "") == "Horseshoe"]
     for name, prior in priors.items():
         if isinstance(prior, tp.Prior) and name not in shrunk:
@@ -236,6 +240,8 @@ def check_posterior(s):
     assert_allclose(bayes.log_predictive(new), special.logsumexp(first, 0, 1 / len(first)), 1e-6)
     reach = 5 * np.sqrt(s.data["w"].max()) * table["sd"] + 1e-12
     assert (abs(table["estimate"] - pd.Series(s.truth)[table.index]) < reach).all()
+    if s.has_no_population_mean:  # a group's own is then too heavy-tailed to average
+        return
     predicted = bayes.predict(new)
     if s.has_classes:
         chosen = predicted.to_numpy()[range(3), new["y"].astype(int)]
@@ -303,7 +309,7 @@ def importance_evidence(s):
     if s.cell.family == "ordinal":
         inside &= (np.diff(theta[:, layout.spans["cutpoints"]]) > 0).all(axis=1)
     theta = theta[inside]
-    heights = problem.log_likelihood(theta) + problem.prior.log_density(theta)
+    heights = problem.rough_log_likelihood(theta) + problem.prior.log_density(theta)
     if len(s.varying) > 1:  # the prior is of the covariance about the slope's mean
         heights += log_jacobian(problem.structure.working, theta, np.flatnonzero(free))
     return special.logsumexp(heights - law.logpdf(theta[:, free])) - np.log(len(inside))

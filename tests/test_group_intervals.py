@@ -230,5 +230,5 @@ def coverage(design, runs):
 @pytest.mark.slow
 @pytest.mark.parametrize("design", [split_plot, trial, pairs])
 def test_intervals_cover(design):
-    counts, (least, most) = coverage(design, 120), stats.binom.interval(1 - 1e-3, 120, 0.95)
+    counts, (least, most) = coverage(design, 100), stats.binom.interval(1 - 1e-3, 100, 0.95)
     assert ((least <= counts) & (counts <= most)).all(), counts

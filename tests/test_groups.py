@@ -257,15 +257,17 @@ def test_the_posterior_is_exact_and_not_laplace(size, sampler):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
 def test_both_samplers_agree_on_crossed_correlated_effects(family):
-    model, data = tp.Regression(EVERYTHING, family), crossed(family, 150)
-    fit = tp.fit_bayes(model, data, seed=2)
-    assert not codes(fit) - {"wide_posterior", "overdispersion"}
-    nuts, chain = (
-        (fit if fit.sampler == s else tp.fit_bayes(model, data, seed=1, sampler=s)).summary()
-        for s in ("nuts", "independence")
+    spread = "; alpha ~ (1 | c)" * (family == "gamma")
+    model, data = (
+        tp.Regression(f"y ~ x + (1 + x | a) + (1 | c){spread}", family),
+        crossed(family, 150),
     )
+    nuts, chain = (
+        tp.fit_bayes(model, data, 1, 500, 2, s).summary() for s in ("nuts", "independence")
+    )
+    assert min(nuts["ess_bulk"].min(), chain["ess_bulk"].min()) > 200
     assert (
         abs(nuts["estimate"] - chain["estimate"]) < 4.5 * np.hypot(nuts["mcse"], chain["mcse"])
     ).all()

@@ -75,6 +75,11 @@ def _probe(density: Density, optimum: Optimum, direction: Array) -> tuple[int, i
     values[fallen | ~np.isfinite(values)] = -np.inf
     higher = values.max() > optimum.value + 1e-7 + 1e-12 * abs(optimum.value) + density.error
     ahead, behind = (~fallen).sum(axis=1).tolist()
+    home = (density.start - optimum.point) @ direction / (direction @ direction)
+    if not higher and abs(home) > _PROBES[-7]:  # so far out, the probes step over a peak
+        points = optimum.point + (home + np.arange(-6.0, 7, 2))[:, None] * direction
+        values = np.nan_to_num(density.value(points), nan=-np.inf, posinf=-np.inf)
+        higher = values.max() > optimum.value + 1e-3 + density.error
     return (
         ahead,
         behind,

@@ -94,22 +94,22 @@ def by_independence(
     thin = thinning(pilot, target, shown)
     if not forced and (thin is None or pilot.heavy_tailed):
         return None
-    thin, draws = (
-        thin or target.most_thinning,
-        sampling.length(target.density.cost < costs.CHEAP_DRAW, problem.layout.size),
-    )
+    thin, cheap = thin or target.most_thinning, target.density.cost < costs.CHEAP_DRAW
+    draws = sampling.length(cheap, problem.layout.size)
     while True:
         theta, recorded, weights = run_chains(target, proposal, sampling.chains, draws, thin, rng)
         sample = Sample.checked(problem, "independence", theta, recorded, rng)
         share = np.nanmin(sample.checks[1:3], initial=np.inf) / theta[:, :, 0].size
         # Short chains cannot estimate their own efficiency, so the weights alone judge those.
-        mixed = weights.correlation_time(thin) < 3 and (share > 0.26 or draws < 500)
+        enough = 0.26 if cheap else min(0.26, 500 / theta[:, :, 0].size)
+        agree = share > 0.26 or np.nanmax(sample.checks[0], initial=1) < 1.01
+        mixed = weights.correlation_time(thin) < 3 and ((share > enough and agree) or draws < 500)
         if mixed and not weights.heavy_tailed:
             return sample
         needed = thinning(weights, target, shown)
         if thin == target.most_thinning or needed is None or weights.heavy_tailed:
             break
-        thin = min(max(needed, 3 * thin), target.most_thinning)
+        thin = min(max(needed, (3 if cheap else 2) * thin), target.most_thinning)
     message = 'The independence chain mixed badly on this posterior. Use sampler="auto" or "nuts".'
     sample.findings = (Finding("unreliable", message),)
     return sample if forced else None

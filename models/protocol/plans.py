@@ -21,6 +21,9 @@ type Gradient = Callable[[Array], tuple[float, Array]]
 class Target:
     """A posterior as importance weights see it, which may draw its latent variables."""
 
+    scales: Sequence[int] = ()
+    """The coordinates that are logs of sds, with which the unbounded ones widen."""
+
     def __init__(self, density: Density, batched_gradients: bool = False) -> None:
         self.density, self.batched_gradients, cost = density, batched_gradients, density.cost
         nuts = costs.NUTS_DRAW + costs.NUTS_POINTS * cost
@@ -30,6 +33,10 @@ class Target:
     def weigh(self, points: Array, rng: Random) -> tuple[Array, Array]:
         """The log of an unbiased estimate of the density, and θ with the latent draws behind it."""
         return self.density.value(points), self.density.parameters(points)
+
+    def strengthen(self) -> bool:
+        """Switch to a dearer estimate with evener weights, and say so, if there is one."""
+        return False
 
     def reweigh(self, theta: Array) -> Array:
         """The estimate that `weigh` would have returned with this θ."""

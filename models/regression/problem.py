@@ -139,7 +139,12 @@ class RegressionProblem(Problem):
 
     def rough_log_likelihood(self, theta: Array) -> Array:
         likelihood = self._quick_likelihood
-        return likelihood(self.structure.working(theta) @ likelihood.mapping.T)[0]
+        gamma = self.structure.working(theta) @ likelihood.mapping.T
+        if isinstance(likelihood, Quadrature):  # Laplace's will do if its error hardly varies
+            some, laplace = gamma[:: len(gamma) // 30 + 1], Laplace(self._conditional)
+            if (gaps := likelihood(some)[0] - laplace(some)[0]).std() < 0.2:
+                return np.asarray(laplace(gamma)[0] + gaps.mean())
+        return likelihood(gamma)[0]
 
     @cached_property
     def exact(self) -> Problem | None:

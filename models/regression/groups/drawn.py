@@ -32,7 +32,15 @@ class DrawnEffects(Target):
         super().__init__(effects.density)
         self._rows = rows = effects.conditional
         self._nesting = None if rows.normal else Nesting.of(rows)
-        self._anchor = np.zeros(0)
+        structure, places = self.density.structure, self.density.coordinates.places
+        noise = [j for j, own in structure.plain.items() if own.noiseless == 0]
+        self.scales = [
+            i
+            for i, j in enumerate(places)
+            if (j in noise or structure.parameters[j].role == "sd")
+            and structure.bounds[1, j] == np.inf
+        ]
+        self._anchor = self._trial = np.zeros(0)
         self._counts: list[int] = []
         """Of each grouping's nodes along an axis; none for the normal law."""
         # Estimated weights have a tail that pilots miss, so they are trusted only while even.
@@ -52,12 +60,18 @@ class DrawnEffects(Target):
         """Once, since every weight must use the same proposal: the anchor, and the grids."""
         density, rows = self.density, self._rows
         [self._anchor] = rows.effects(density.gamma(np.median(points, axis=0)[None]))
-        self.density.cost, gamma = rows.cost, density.gamma(points[:: len(points) // 40 + 1])
-        if self._nesting is None or (plain := self._noise(gamma, [])) < _NOISE:
-            return
+        self.density.cost, self._trial = rows.cost, density.gamma(points[:: len(points) // 40 + 1])
+        if self._nesting is not None and self._noise(self._trial, []) > 2 * _NOISE:
+            self.strengthen()
+
+    def strengthen(self) -> bool:
+        """From the normal law to grids, whose weights have no heavy tail."""
+        if self._nesting is None or self._counts or not self._anchor.size:
+            return False
+        rows, gamma = self._rows, self._trial
         counts, noise = [3] * len(rows.pattern.shapes), np.inf
         while self._cost(counts) < max(costs.GRID_DRAW, 10 * rows.cost):
-            if (noise := self._noise(gamma, counts)) < min(plain, 1):
+            if (noise := self._noise(gamma, counts)) < 1:
                 self._counts = counts
             finer = [
                 [*counts[:t], _COUNTS[_COUNTS.index(n) + 1], *counts[t + 1 :]]
@@ -69,6 +83,7 @@ class DrawnEffects(Target):
             counts = min(finer, key=partial(self._noise, gamma)) if len(finer) > 1 else finer[0]
         self.density.cost += self._cost(self._counts)
         self.most_thinning = 24 if noise < _NOISE else 8
+        return bool(self._counts)
 
     def _estimates(
         self, gamma: Array, counts: list[int], rng: Random | None, effects: Array | None
@@ -81,6 +96,8 @@ class DrawnEffects(Target):
         def work(batch: slice) -> Array:
             given = rows.given(gamma[batch])
             centre, precision, W = rows.newton(given, start.repeat(len(gamma[batch]), axis=2))
+            if not rows.family.unimodal or len(pattern.moved) > 1:  # where Newton's steps stray
+                centre, _ = rows.mode(given, centre, 0.03)
             if not rows.normal:
                 centre, precision, W = rows.newton(given, rows.ZLambda(given, centre))
             stream = None if effects is not None else np.random.default_rng(seeds[batch.start])
