@@ -122,6 +122,16 @@ def likelihood():
             2,
         ),
     ]
+    rows += [
+        (
+            f"{family}, a million rows, 100,000 and 100 levels",
+            ("panel", "triptych", family),
+            "pyfixest",
+            ("panel", "pyfixest", family),
+            1,
+        )
+        for family in ("gaussian", "poisson")
+    ]
     timings("`fit_ml`", rows)
 
 
@@ -179,6 +189,12 @@ def footprints():
         ),
         ("LOO, 200,000 rows", ("large_loo",), "GB", "2 GB"),
         ("`fit_ml`, InstEval", ("lecturers", "triptych", "memory"), "GB", "2 GB"),
+        (
+            "`fit_ml`, a million rows, 100,000 and 100 levels",
+            ("panel", "triptych", "gaussian", "memory"),
+            "GB",
+            "2 GB",
+        ),
         ("`fit` and `summary` of a coin", ("exact_fit",), "s", "milliseconds"),
     ]:
         if options.match in name:

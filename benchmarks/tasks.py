@@ -238,6 +238,27 @@ def lecturers(contender, measure="seconds"):
     yield from times if measure == "seconds" else [peak_gigabytes()]
 
 
+def panel(contender, family, measure="seconds"):
+    rng = np.random.default_rng(0)
+    item, week = rng.integers(0, 100_000, 10**6), rng.integers(0, 100, 10**6)
+    quality = rng.normal(size=100_000)[item]
+    price = quality + rng.normal(0, 0.5, 10**6)
+    eta = 1 + quality / 2 - price / 2 + np.sin(week) / 4
+    y = rng.normal(eta) if family == "gaussian" else rng.poisson(np.exp(eta))
+    data = pd.DataFrame({"y": y, "price": price, "item": item, "week": week})
+    if contender == "pyfixest":
+        import pyfixest
+
+        fit = pyfixest.feols if family == "gaussian" else pyfixest.fepois
+        yield from repeated(lambda: fit("y ~ price | item + week", data, vcov="iid").tidy(), 5)
+        return
+    import triptych as tp
+
+    model = tp.Regression("y ~ price + C(item) + C(week)", family)
+    times = list(repeated(lambda: tp.fit_ml(model, data).summary(), 5 * (measure == "seconds")))
+    yield from times or [peak_gigabytes()]
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse, special
 
 from triptych.errors import Finding
-from triptych.inference.optimising.profile import profile_ends
+from triptych.inference.optimising.profile import balanced_ends, profile_ends
 from triptych.inference.optimising.satterthwaite import Satterthwaite
 from triptych.inference.predicting.forecast import Forecast
 from triptych.inference.predicting.plug_in import PlugIn, Uncertainty
@@ -20,20 +20,6 @@ from triptych.models.numerics.ranges import Ranges
 from triptych.models.protocol.density import Method, ResidualTheory, Variances
 from triptych.models.protocol.problem import Problem
 from triptych.models.protocol.rows import Rows
-
-
-def _ends_of_sd(sd: float, error: float, groups: float, level: float) -> tuple[float, float]:
-    """The profile interval that a balanced design with this estimate and error would have.
-
-    There the groups' means have the variance t = sd² + c, whose deviance at r times its estimate
-    is m(log r + 1/r − 1) for m groups, and whose standard error is t √(2/m). Beside a correlation
-    of ±1 the sd enters linearly, so the upper end is no lower than Wald's.
-    """
-    groups = max(groups, (sd / error) ** 2 / 2)
-    total, deviance = 2 * sd * error * np.sqrt(groups / 2), special.chdtri(1, 1 - level)
-    ratios = -1 / special.lambertw(-np.exp(-1 - deviance / groups), [-1, 0]).real
-    lower, upper = np.sqrt(np.maximum(sd**2 + total * (ratios - 1), 0))
-    return lower, max(upper, sd + np.sqrt(deviance) * error) if error > sd else upper
 
 
 @dataclass(eq=False)
@@ -123,11 +109,13 @@ class PointEstimate(Estimate):
             found[1:, theory.sigma] = np.sqrt(squares / special.chdtri(theory.df, tails))
         layout = self.problem.layout
         for i, j in enumerate(chosen) if places is None and not self.before_format_3 else ():
-            if layout.groups[j] and found[0, i] > 0:
-                ends = _ends_of_sd(self.theta[j], found[0, i], layout.groups[j], level)
+            if layout.groups[j] and 0 < found[0, i] < 1e6 * self.theta[j]:
+                ends = balanced_ends(
+                    self.theta[j], found[0, i], layout.groups[j], self.problem.count, level
+                )
                 found[1:, i] = np.clip(ends, layout.lower[j], layout.upper[j])
-        for j, ends in self._boundary_ends(level).items() if places is None else ():
-            found[1:, np.searchsorted(chosen, j)] = ends
+        for j, pair in self._boundary_ends(level).items() if places is None else ():
+            found[1:, np.searchsorted(chosen, j)] = pair
         return dict(
             zip(("estimate", "sd", "lower", "upper"), (self.reported[chosen], *found), strict=True)
         )

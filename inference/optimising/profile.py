@@ -135,3 +135,28 @@ def profile_ends(
     top = find_modes(density)[0].optimum
     ends = {j: Profile(density, layout, j, top).inner_end(up, level) for j, up in rising.items()}
     return {j: end for j, end in ends.items() if end is not None}
+
+
+def balanced_ends(sd: float, error: float, groups: float, rows: float, level: float) -> Array:
+    """A group sd's profile interval in the one-way design that has this estimate and error.
+
+    There the groups' means have the variance t = sd² + c on m = `groups` degrees of freedom, and
+    the other rows give c on k. So Var(sd²) = 2t²/m + 2c²/k, and the deviance is m D(t) + k D(c)
+    with D(x) = log(x / x̂) + x̂ / x − 1. Beside a correlation of ±1 the sd enters linearly, so
+    where it is within its error of zero the upper end is no lower than Wald's.
+    """
+    v, variance, critical = sd**2, (2 * sd * error) ** 2, special.chdtri(1, 1 - level)
+    m, k = max(groups, 2.000001 * v**2 / variance), max(rows - groups, groups)
+    c = np.roots([2 / m + 2 / k, 4 * v / m, 2 * v**2 / m - variance]).real.max()
+    ratios = np.exp(np.linspace(-1, 1, 201) * 1.5 * np.sqrt(2 * critical / k))
+
+    def margin(other: float) -> float:
+        means = (other**2 + c * ratios) / (v + c)
+        deviance = m * (np.log(means) + 1 / means - 1) + k * (np.log(ratios) + 1 / ratios - 1)
+        return float(deviance.min() - critical)
+
+    far = np.sqrt((v + c) * np.exp(2 + critical / m))
+    lower, upper = (
+        optimize.brentq(margin, x, sd, xtol=1e-9 * sd) if margin(x) > 0 else x for x in (0, far)
+    )
+    return np.array([lower, max(upper, sd + np.sqrt(critical) * error) if error > sd else upper])

@@ -43,6 +43,16 @@ def _refuse_exact_fits(structure: Structure, method: Method) -> None:
             )
 
 
+def constant_outcome(structure: Structure) -> list[Finding]:
+    message = (
+        "The outcome is constant within each {!r}, so its rows are one observation repeated, and "
+        "the groups' sd rests on the family and the prior, not on the data. Keep one row for each "
+        "group, and drop the term."
+    )
+    units = [term.grouping.unit for term in structure.constant_within[-1:]]
+    return [Finding("boundary", message.format(unit)) for unit in units]
+
+
 def endless_sds(structure: Structure) -> list[int]:
     """The places of the group sds that ML takes to infinity: each group is all of one class."""
     family, response = structure.family, structure.response

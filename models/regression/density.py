@@ -15,7 +15,6 @@ from triptych.models.protocol.density import (
     Latent,
     Method,
     ResidualTheory,
-    Restriction,
 )
 from triptych.models.regression.coordinates import Coordinates
 from triptych.models.regression.degeneracy import (
@@ -23,10 +22,8 @@ from triptych.models.regression.degeneracy import (
     endless_sds,
     noiseless_limits,
 )
-from triptych.models.regression.fitted_rows import FittedRows
 from triptych.models.regression.joint_prior import JointPrior
 from triptych.models.regression.likelihood import Likelihood, ReusedCurvature
-from triptych.models.regression.reml import Reml, restricted
 from triptych.models.regression.structure import Structure
 
 _HUGE_SD = 10.0  # of logits: it stands for infinity in predictions
@@ -84,19 +81,10 @@ class RegressionDensity(Density):
         if prior is not None and prior.kinks.slope.any():
             self.kinks = Kinks(*(part[self.coordinates.places] for part in prior.kinks))
 
-    def under_reml(self, rows: Callable[[], FittedRows]) -> RegressionDensity:
-        """The same coordinates, with the mean's coefficients integrated out of the likelihood."""
-        other, frame, theory = copy(self), self.coordinates, self.residual_theory
-        other._likelihood = likelihood = restricted(self.structure, self._likelihood, frame, rows)
-        other.restricted, other.residual_theory = (
-            True,
-            theory and theory._replace(divisor=theory.df),
-        )
-        own = frame.places < self.structure.mean.span.stop
-        if isinstance(likelihood, Reml) and not self.curved[own].any():
-            other.restriction = Restriction(
-                other, own, lambda point: likelihood.covariance(self.gamma(point[None])[0])
-            )
+    def of(self, likelihood: Likelihood) -> RegressionDensity:
+        """The same coordinates and prior, with another likelihood."""
+        other = copy(self)
+        other._likelihood, other.error = likelihood, 0.0
         return other
 
     def under(self, priors: list[JointPrior]) -> list[Density]:
@@ -226,8 +214,5 @@ class RegressionDensity(Density):
         return np.where(np.isfinite(point), point, self.start)
 
     def rough(self) -> Density | None:
-        if (likelihood := self._likelihood.rough(max(20_000, 200 * self.size))) is None:
-            return None
-        other = copy(self)
-        other._likelihood, other.error = likelihood, 0.0
-        return other
+        likelihood = self._likelihood.rough(max(20_000, 200 * self.size))
+        return None if likelihood is None else self.of(likelihood)

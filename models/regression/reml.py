@@ -61,11 +61,11 @@ class Reml(Likelihood):
         rows, (T, W, R, U) = self._rows, self._factor(gamma)
         values = np.log(T.diagonal(axis1=1, axis2=2)).sum(axis=1, keepdims=True) + self._constant
         if not order:
-            return values
+            return np.asarray(values)
         R, [third] = R @ T.mT, rows.by_row(rows.arguments(gamma), (0, 0, 1))
         gradients = rows.by_parameter([0 * third, third * np.square(R).sum(axis=2).T / 2])
         if isinstance(rows, Conditional):
-            sums = rows.outer(np.hstack(W.T[..., None] * R), np.hstack(U @ T.mT))
+            sums = rows.outer(np.hstack([*(W.T[..., None] * R)]), np.hstack([*(U @ T.mT)]))
             by_Lambda = [own.reshape(*own.shape[:2], len(gamma), -1).sum(axis=-1) for own in sums]
             gradients[:, rows.first_covariance :] = rows.by_covariance(gamma, by_Lambda)
         return np.hstack([values, gradients])

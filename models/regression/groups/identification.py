@@ -86,7 +86,7 @@ def _among_the_fixed(structure: Structure, grouping: Grouping, i: int) -> bool:
         geometry = Geometry.of(mean.geometry.conditioned[0].copy(), x, weights)
     else:
         geometry = Geometry.within(mean.design.matrix, x, weights, levels.grouping.codes)
-    return geometry.residual(np.full(len(geometry.means), np.nan))[1] < 1e-5 * x.std()
+    return geometry.residual(np.full(len(geometry.means), np.nan))[1] < 1e-5 * float(x.std())
 
 
 def unidentified(structure: Structure, pattern: Pattern) -> Unidentified:
@@ -97,9 +97,9 @@ def unidentified(structure: Structure, pattern: Pattern) -> Unidentified:
     for a in free:
         grouping = structure.grouped[a.t].grouping
         own = grouping.design[a.run] != 0
-        apart = len(set(grouping.arguments[a.run])) == 1 and a.i != a.j
+        apart = a.i != a.j and len(set(grouping.arguments[a.run])) == 1
         apart = (
-            apart and (np.sum([np.bincount(grouping.codes, x) > 0 for x in own], axis=0) <= 1).all()
+            apart and int(np.sum([np.bincount(grouping.codes, x) > 0 for x in own], 0).max()) < 2
         )
         if a.i == a.j and _among_the_fixed(structure, grouping, a.i):
             if len(own) > 1:
