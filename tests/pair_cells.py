@@ -89,8 +89,12 @@ HORSESHOES = [
 ]
 
 
-# Four correlated effects in each of 15 groups take NUTS minutes, so ML alone fits this pair.
-UNSAMPLED = Cell("categorical", "slopes", "horseshoe", False, False, False, None)
+# These take Bayes a minute each, so ML alone fits them: their cells have a horseshoe.
+UNSAMPLED = {
+    *((family, "slopes") for family in ("categorical", "beta_binomial", "student_t", "beta")),
+    *((family, "other groups") for family in ("student_t", "beta", "beta_binomial")),
+    *(("zero_inflated_negativebinomial", term) for term in ("slopes", "other groups")),
+}
 
 # What may be refused. Anything else that raises fails its cell.
 

@@ -41,7 +41,8 @@ def check_fit(s):
         table = fit.summary()
         assert set(table.index) == set(s.truth)
         assert all(name[:20] in text for name in table.index)
-        assert table["estimate"].between(table["lower"], table["upper"]).all()
+        exact_zeros = (table["estimate"] == 0) & (s.cell.prior == "laplace")  # they have no sd
+        assert (table["estimate"].between(table["lower"], table["upper"]) | exact_zeros).all()
     # Wilks: a weight repeats a row without adding information, and so scales the statistic.
     excess = 2 * (s.ml.log_likelihood - s.ml.log_likelihood_at(s.truth))
     assert 0 < excess < s.data["w"].max() * stats.chi2.isf(1e-5, len(s.truth))
@@ -297,6 +298,7 @@ def check_evidence(s):
         assert (slopes["prior"] < 0.05).all()
 
 
+@numerics()
 def importance_evidence(s):
     """From a Student-t law like the posterior, and the densities that other checks vouch for."""
     problem, rng = s.ml._problem, s.stream("evidence")

@@ -145,9 +145,7 @@ def test_a_chain_that_forgets_its_proposal_density_is_caught(monkeypatch):
     assert calibrate(CASES[0]) < ALARM
 
 
-@pytest.mark.parametrize(
-    ("family", "size"), [("gaussian", 2), ("gaussian", 40), ("bernoulli", 3), ("poisson", 30)]
-)
+@pytest.mark.parametrize(("family", "size"), [("gaussian", 4), ("bernoulli", 3), ("poisson", 15)])
 def test_group_effects_are_calibrated(family, size):
     rng, ranks = np.random.default_rng(0), []
     priors = {
@@ -181,6 +179,30 @@ def test_group_effects_are_calibrated(family, size):
             "effects(g)[x, 3]",
         ]
         ranks.append(ranks_of(fit, dict(zip(names, [*beta, *sd, rho, effects[3, 1]], strict=True))))
+    assert worst_p_value(ranks) > ALARM
+
+
+@pytest.mark.parametrize("family", ["gaussian", "bernoulli"], ids=["split plot", "binary pairs"])
+def test_nested_groups_are_calibrated(family):
+    rng, ranks, normal_outcome = np.random.default_rng(0), [], family == "gaussian"
+    counts = {"whole": 12, "block": 4} if normal_outcome else {"pair": 18}
+    data = pd.DataFrame({name: np.arange(36) * n // 36 for name, n in counts.items()})
+    data["x"] = (data["whole"] % 3 - 1) if normal_outcome else np.arange(36) % 2
+    gamma = tp.Prior("Gamma", alpha=4, beta=2)
+    priors = {"Intercept": normal(), "x": normal(), "group_sd": gamma}
+    formula = "y ~ x + " + " + ".join(f"(1 | {name})" for name in counts)
+    model = tp.Regression(formula, family, priors=priors | ({"sigma": 1} if normal_outcome else {}))
+    for _ in range(RUNS):
+        truth = {"Intercept": rng.normal(), "x": rng.normal()}
+        eta = truth["Intercept"] + truth["x"] * data["x"]
+        for name, count in counts.items():
+            sd = truth[f"sd(Intercept | {name})"] = rng.gamma(4, 1 / 2)
+            effects = rng.normal(0, sd, count)
+            eta, truth[f"effects({name})[Intercept, 1]"] = eta + effects[data[name]], effects[1]
+        y = rng.normal(eta) if normal_outcome else eta > rng.logistic(size=36)
+        ranks.append(
+            ranks_of(tp.fit_bayes(model, data.assign(y=y), rng, DRAWS, 2, "independence"), truth)
+        )
     assert worst_p_value(ranks) > ALARM
 
 

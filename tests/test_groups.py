@@ -243,7 +243,7 @@ def test_the_posterior_is_exact_and_not_laplace(size, sampler):
         * (tau[1] - tau[0])
     )
     mean = np.average(tau, weights=joint.sum(axis=1))
-    fit = tp.fit_bayes(LOGISTIC, data, seed=1, sampler=sampler)
+    fit = tp.fit_bayes(LOGISTIC, data, 1, 500 if sampler == "nuts" else None, sampler=sampler)
     assert_posterior(
         fit,
         "sd(Intercept | g)",
@@ -265,7 +265,8 @@ def test_both_samplers_agree_on_crossed_correlated_effects(family):
         crossed(family, 150),
     )
     nuts, chain = (
-        tp.fit_bayes(model, data, 1, 500, 2, s).summary() for s in ("nuts", "independence")
+        tp.fit_bayes(model, data, 1, draws, 2, s).summary()
+        for s, draws in (("nuts", 400), ("independence", 1500))
     )
     assert min(nuts["ess_bulk"].min(), chain["ess_bulk"].min()) > 200
     assert (

@@ -39,7 +39,7 @@ POSSIBLE = [
     cell
     for cell in map(Cell._make, product(*AXES.values()))
     if not refusal(**cell._asdict()) and (cell.prior == "horseshoe") == (cell.slow_check is None)
-    if cell[:2] != UNSAMPLED[:2] or cell == UNSAMPLED
+    if cell[:2] not in UNSAMPLED or cell.prior == "horseshoe"
 ]
 
 

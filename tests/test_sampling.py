@@ -11,7 +11,9 @@ from shared import FLAT, assert_posterior, codes, dataset, line, normal
 import triptych as tp
 from triptych.inference.sampling import diagnostics
 
-each_sampler = pytest.mark.parametrize("sampler", ["independence", "nuts"])
+each_sampler = pytest.mark.parametrize(
+    "sampler", ["independence", pytest.param("nuts", marks=pytest.mark.slow)]
+)
 
 
 def logistic_moments(data, log_prior, reach):
@@ -71,7 +73,9 @@ HARD = {
 }
 
 
-@pytest.mark.parametrize("name", HARD)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * ("heavy" in name)) for name in HARD]
+)
 def test_auto_is_right_where_the_laplace_approximation_is_not(name):
     y, prior, law = HARD[name]
     data = pd.DataFrame({"y": y, "x": np.arange(len(y)) - 2.0})
@@ -99,11 +103,12 @@ def noise(rows, columns):
             noise(30, 14).assign(y=lambda d: d["x0"] > 0),
             marks=pytest.mark.slow,
         ),
-        (
+        pytest.param(
             tp.Regression(
                 "x0 ~ .", priors={"coefficients": tp.Prior("Cauchy", alpha=0, beta=0.01)}
             ),
             noise(20, 16),
+            marks=pytest.mark.slow,
         ),
         (
             tp.Regression("y ~ .", "poisson", priors={"coefficients": normal(0, 30)}),

@@ -100,7 +100,12 @@ class Profile:
         inside, near, unit = margin(self._home) > 0, self._home, self._held.unit
         for far in near + np.array([1, 3, 7, 15, 63, 255]) * (-unit if upward == inside else unit):
             if (margin(far) > 0) != inside:
-                point, _ = self._at(optimize.brentq(margin, near, far, xtol=1e-7 * unit), 1e-6)
+                point, _ = self._at(
+                    optimize.brentq(
+                        margin, near, far, xtol=(1e-3 if self._held.error else 1e-7) * unit
+                    ),
+                    1e-6,
+                )
                 return float(self._density.parameters(point[None])[0, self._place])
             near = far
         return None

@@ -188,7 +188,7 @@ def levels_of(factor: pd.Series) -> list[Level]:
     """The levels that occur, in order."""
     codes = factor.cat.codes.to_numpy()
     occurs = np.bincount(codes[codes >= 0], minlength=len(factor.cat.categories)) > 0
-    return factor.cat.categories[occurs].tolist()
+    return list(factor.cat.categories[occurs].tolist())
 
 
 def is_factor(values: pd.Series) -> bool:

@@ -90,7 +90,9 @@ class RegressionDensity(Density):
     def under(self, priors: list[JointPrior]) -> list[Density]:
         """A path: the same coordinates under each of some priors with the same centres."""
         likelihood, path = self._likelihood, [copy(self) for _ in priors]
-        likelihood = ReusedCurvature(likelihood) if likelihood.has_hessian else likelihood
+        family = self.structure.family  # an old Hessian can be far off unless all are concave
+        if likelihood.has_hessian and family.unimodal and not family.modelled:
+            likelihood = ReusedCurvature(likelihood)
         for density, prior in zip(path, priors, strict=True):
             density._likelihood = likelihood
             density._set_prior(prior)
