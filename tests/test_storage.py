@@ -55,6 +55,12 @@ def test_files_from_every_release_open_whole(path):
         assert not loaded.update(DATA[:5]).summary().equals(loaded.summary())
 
 
+def test_an_older_fit_with_groups_keeps_the_approximation_that_it_was_found_by():
+    old, new = (tp.load(FIXTURES / f"format_{n}/logistic_groups.nc") for n in (2, 3))
+    assert (old.model.laplace, new.model.laplace) == (True, False)
+    assert old.log_likelihood_at(old.summary()["estimate"]) == pytest.approx(old.log_likelihood)
+
+
 def test_the_separated_fixture_stays_separated_with_its_third_coefficient_large():
     design = tp.load(FIXTURES / "format_1/separated.nc")._problem.rows(None).predictors[0].matrix
     margins = design.T * np.where(DATA["y"] > 3.5, 1, -1)[:, None]
