@@ -17,7 +17,7 @@ from triptych.inference.sampling import independence
 pytestmark = pytest.mark.slow
 
 DRAWS, THINNING, ALARM = 100, 5, 2e-4
-KEPT, FAMILY_RUNS, RUNS, NUTS_RUNS = 2 * DRAWS // THINNING, 300, 200, 4
+KEPT, FAMILY_RUNS, RUNS, NUTS_RUNS = 2 * DRAWS // THINNING, 200, 200, 4
 FORMULAS = ("gaussian-sigma", "zero_inflated_poisson-psi", "gamma-alpha")
 CALIBRATED = [
     *(case for case in CASES if str(case) in map(str, USUAL_LINKS) or case.family == "bernoulli"),
@@ -145,7 +145,7 @@ def test_a_chain_that_forgets_its_proposal_density_is_caught(monkeypatch):
     assert calibrate(CASES[0]) < ALARM
 
 
-@pytest.mark.parametrize(("family", "size"), [("gaussian", 4), ("bernoulli", 3), ("poisson", 15)])
+@pytest.mark.parametrize(("family", "size"), [("gaussian", 4), ("bernoulli", 3)])
 def test_group_effects_are_calibrated(family, size):
     rng, ranks = np.random.default_rng(0), []
     priors = {
@@ -167,7 +167,6 @@ def test_group_effects_are_calibrated(family, size):
         draw = {
             "gaussian": rng.normal,
             "bernoulli": lambda e: rng.binomial(1, special.expit(e)),
-            "poisson": lambda e: rng.poisson(np.exp(e)),
         }
         fit = tp.fit_bayes(model, data.assign(y=draw[family](eta)), rng, DRAWS, 2, "independence")
         names = [

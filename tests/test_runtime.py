@@ -169,7 +169,8 @@ print(tp.%s.summary().shape[0])
             "fit(tp.Regression('y ~ .', 'bernoulli'), data, draws=100)", 26, marks=pytest.mark.slow
         ),
         pytest.param(
-            "fit_ml(tp.Regression('y ~ x0 + (1 | g)', 'poisson'), data.assign(g=data.index % 50))",
+            "fit_ml(tp.Regression('y ~ x0 + (1 | g)', 'poisson'), "
+            "data.assign(g=data.x1 * 9 // 1, y=data.y + (data.x1 > 0)))",
             3,
             marks=pytest.mark.slow,
         ),

@@ -168,6 +168,9 @@ class RegressionCovariates(Covariates):
         if recipe.trials:
             held[recipe.trials] = trials = max(float(new[recipe.trials].iloc[0]), 1.0)
             new = new.assign(**held)
+        spread = any(own.groups for own in recipe.formula.others.values())
+        if groups is None and spread and recipe.family.explosive_mean:  # a population has no mean
+            groups = None if column in recipe.formula.labels else "typical"
         others = sorted(recipe.formula.labels - {column}) if groups != "fitted" else []
         held |= dict.fromkeys(
             others, "a typical group" if groups == "typical" else "the population"
