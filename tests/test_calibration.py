@@ -17,7 +17,7 @@ from triptych.inference.sampling import independence
 pytestmark = pytest.mark.slow
 
 DRAWS, THINNING, ALARM = 100, 5, 2e-4
-KEPT, FAMILY_RUNS, RUNS, NUTS_RUNS = 2 * DRAWS // THINNING, 200, 200, 4
+KEPT, FAMILY_RUNS, RUNS, NUTS_RUNS = 2 * DRAWS // THINNING, 300, 200, 4
 FORMULAS = ("gaussian-sigma", "zero_inflated_poisson-psi", "gamma-alpha")
 CALIBRATED = [
     *(case for case in CASES if str(case) in map(str, USUAL_LINKS) or case.family == "bernoulli"),
