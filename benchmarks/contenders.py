@@ -1,16 +1,31 @@
 """Each library's whole call, at its own defaults. Imports are local, so that none pays for another.
 
-A Bayesian contender returns a function that gives the smallest bulk ESS, which is not timed.
+A Bayesian contender returns a `Run`.
 """
 
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
+
+
+class Run(NamedTuple):
+    smallest_ess: Callable[[], float]
+    """Of the bulk, found after the clock has stopped."""
+    sampling: float = np.nan
+    """The seconds that were not spent on building and compiling."""
+    converged: bool = True
 
 
 def triptych(case, data, seed):
     import triptych as tp
 
-    fit = tp.fit_bayes(tp.Regression(case.formula, case.family, **case.options), data, seed=seed)
-    return lambda: fit.summary()["ess_bulk"].min()
+    priors = {"coefficients": tp.Prior("Horseshoe")} if case.horseshoe else {}
+    model = tp.Regression(case.formula, case.family, priors=priors, **case.options)
+    fit = tp.fit_bayes(model, data, seed=seed)
+    faults = {"not_converged", "low_ess", "divergences"} & {f.code for f in fit.diagnostics}
+    return Run(lambda: fit.summary()["ess_bulk"].min(), converged=not faults)
 
 
 def triptych_ml(case, data):
@@ -23,14 +38,20 @@ def _smallest_ess(idata):
     import arviz as az
 
     names = [
-        name
-        for name, x in idata.posterior.items()
-        if not any("factor_dim" in dim for dim in x.dims)
+        name for name, x in idata.posterior.items() if "|" not in name or name.endswith("sigma")
     ]
     return min(float(x.min()) for x in az.ess(idata, var_names=names).data_vars.values())
 
 
-def bambi(case, data, seed):
+def _nutpie(model, seed, adaptation):
+    import nutpie
+
+    compiled, start = nutpie.compile_pymc_model(model), time.perf_counter()
+    idata = nutpie.sample(compiled, chains=4, seed=seed, adaptation=adaptation, progress_bar=False)
+    return Run(lambda: _smallest_ess(idata), time.perf_counter() - start)
+
+
+def _bambi_model(case, data):
     import bambi as bmb
 
     formula, family = (
@@ -40,10 +61,17 @@ def bambi(case, data, seed):
     if "event" in case.options:
         data = data.assign(censoring=np.where(data[case.options["event"]], "none", "right"))
         formula = formula.replace("y", "censored(y, censoring)", 1)
+    if "trials" in case.options:
+        formula = formula.replace("y", f"p(y, {case.options['trials']})", 1)
     formula = bmb.Formula(*formula.replace("; nu ~", "; kappa ~").split("; "))
-    model = bmb.Model(formula, data, family=family, link="log" if family == "gamma" else None)
-    idata = model.fit(chains=4, cores=2, random_seed=seed, progressbar=False)
-    return lambda: _smallest_ess(idata)
+    return bmb.Model(formula, data, family=family, link="log" if family == "gamma" else None)
+
+
+def bambi(case, data, seed):
+    """nutpie on Bambi's model."""
+    model = _bambi_model(case, data)
+    model.build()
+    return _nutpie(model.backend.model, seed, "diag")
 
 
 def _design(terms, data):
@@ -52,6 +80,16 @@ def _design(terms, data):
 
     x = formulaic.model_matrix(terms, data).to_numpy()[:, 1:]
     return (x - x.mean(axis=0)) / x.std(axis=0)
+
+
+def _horseshoe(rows, columns):
+    """Non-centred, with triptych's default arguments. Its scales' ESS does not count."""
+    import pymc as pm
+
+    tau = pm.HalfCauchy("|tau", 1 / 9 / np.sqrt(rows))
+    local, slab = pm.HalfCauchy("|local", 1, shape=columns), pm.InverseGamma("|slab", 2, 12.5)
+    z = pm.Normal("|z", shape=columns)
+    return pm.Deterministic("b", z * ((tau * local) ** -2 + 1 / slab) ** -0.5)
 
 
 def _likelihood(case, data, x):
@@ -66,7 +104,7 @@ def _likelihood(case, data, x):
         return pm.Categorical(
             "y", logit_p=pm.math.concatenate([np.zeros((len(y), 1)), eta], axis=1), observed=y
         )
-    eta = x @ pm.Normal("b", 0, 2.5, shape=x.shape[1])
+    eta = x @ (_horseshoe(*x.shape) if case.horseshoe else pm.Normal("b", 0, 2.5, shape=x.shape[1]))
     if family == "ordinal":
         cuts = pm.Normal("cuts", [-1, 1], 5, transform=pm.distributions.transforms.ordered)
         return pm.OrderedLogistic("y", eta, cuts, compute_p=False, observed=y)
@@ -122,18 +160,17 @@ def _likelihood(case, data, x):
     return pm.Censored("y", law.dist(**arguments), lower=None, upper=upper, observed=y)
 
 
-def pymc(case, data, seed):
-    """Written by hand on standardised predictors, with nutpie's low-rank adaptation."""
-    import nutpie
+def pymc_diag(case, data, seed):
+    return pymc(case, data, seed, "diag")
+
+
+def pymc(case, data, seed, adaptation="low_rank"):
+    """Written by hand on standardised predictors."""
     import pymc as pm
 
     with pm.Model() as model:
         _likelihood(case, data, _design(case.formula.split(";")[0].removeprefix("y ~"), data))
-    compiled = nutpie.compile_pymc_model(model)
-    idata = nutpie.sample(
-        compiled, chains=4, cores=2, seed=seed, adaptation="low_rank", progress_bar=False
-    )
-    return lambda: _smallest_ess(idata)
+    return _nutpie(model, seed, adaptation)
 
 
 def statsmodels(case, data):

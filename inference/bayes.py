@@ -7,13 +7,24 @@ from triptych.errors import Finding, ModelError, NoEstimateError
 from triptych.inference.exact import ExactPosterior
 from triptych.inference.result import Result
 from triptych.inference.sampling.funnel import straightened
+from triptych.inference.sampling.hmc import by_hmc
 from triptych.inference.sampling.independence import by_independence
 from triptych.inference.sampling.nuts import by_compound_steps, by_nuts
+from triptych.inference.sampling.sample import Sample
 from triptych.inference.sampling.scales import freed_of_scales
 from triptych.inference.sampling.settings import Sampling
 from triptych.inference.sampling.starting import weighty_frames
-from triptych.models.protocol.plans import Compound, Independence, Nuts
+from triptych.models.numerics.arrays import Random
+from triptych.models.protocol.plans import Compound, Hamiltonian, Independence
 from triptych.models.protocol.problem import Problem
+
+
+def _by_gradients(problem: Problem, plan: Hamiltonian, sampling: Sampling, rng: Random) -> Sample:
+    walk = sampling.sampler == "hmc" or (
+        sampling.sampler == "auto" and plan.in_step and len(plan.frames) < 2
+    )
+    sample = by_hmc(problem, plan, sampling, rng) if walk else None
+    return sample or by_nuts(problem, plan, sampling, rng)
 
 
 def posterior(problem: Problem, sampling: Sampling, seed: int | None) -> Result:
@@ -27,10 +38,10 @@ def posterior(problem: Problem, sampling: Sampling, seed: int | None) -> Result:
     rng = seeds.stream(seed, problem.digest, "posterior")
     plan, modes, sample = problem.sampling_plan(), [], None
     match plan:
-        case Independence(target, fallback):
-            modes = weighty_frames(problem, target.density, proper_only=False)
-            if sampling.sampler == "independence" or (
-                sampling.sampler == "auto" and len(modes) == 1
+        case Independence(target, fallback, tentative):
+            modes = weighty_frames(problem, target.density, proper_only=tentative)
+            if (sampling.sampler == "independence" and modes) or (
+                sampling.sampler == "auto" and len(modes) == 1 and target.promising
             ):
                 sample = by_independence(problem, *freed_of_scales(target, modes[0]), sampling, rng)
                 if sample is None and target.strengthen():
@@ -39,17 +50,17 @@ def posterior(problem: Problem, sampling: Sampling, seed: int | None) -> Result:
                     )
                 if sample is None and (rounder := straightened(target, modes[0])):
                     sample = by_independence(problem, *rounder, sampling, rng)
-            sample = sample or by_nuts(problem, fallback(modes), sampling, rng)
+            sample = sample or _by_gradients(problem, fallback(modes), sampling, rng)
         case _ if sampling.sampler == "independence":
             raise ModelError(
                 "The independence sampler could miss a mode or a funnel of this model without any "
                 'check noticing. Use sampler="auto" or "nuts".'
             )
-        case Nuts(shape="funnel"):
-            sample = by_nuts(problem, plan, sampling, rng)
-        case Nuts(density):
+        case Hamiltonian(shape="funnel"):
+            sample = _by_gradients(problem, plan, sampling, rng)
+        case Hamiltonian(density):
             modes = weighty_frames(problem, density, proper_only=True)
-            sample = by_nuts(problem, replace(plan, frames=modes), sampling, rng)
+            sample = _by_gradients(problem, replace(plan, frames=modes), sampling, rng)
         case Compound():
             sample = by_compound_steps(problem, plan, sampling, rng)
 

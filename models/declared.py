@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pymc.pytensorf import rewrite_pregrad
-from pytensor.compile.mode import Mode
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import FunctionGraph, graph_replace, vectorize_graph
 from pytensor.graph.rewriting.basic import in2out
@@ -22,9 +19,10 @@ from pytensor.graph.utils import MethodNotDefined
 from triptych import costs
 from triptych.models.distributions.prior_laws import UNCOMPILED
 from triptych.models.numerics.arrays import Array, Tensor
-from triptych.models.numerics.graphs import Function, broadcast_batch, numpy_function
-from triptych.models.protocol.density import Density, differences
-from triptych.models.protocol.plans import Gradient
+from triptych.models.numerics.batches import Function
+from triptych.models.numerics.graphs import Program, Work
+from triptych.models.numerics.pointwise import Pointwise, batched
+from triptych.models.protocol.density import Density, differences, second_differences
 from triptych.runtime import exclusive, slices
 
 NO_DERIVATIVE = (NotImplementedError, NullTypeGradError, MethodNotDefined)
@@ -41,15 +39,25 @@ def stable(value: Tensor) -> Tensor:
     return rewrite_pregrad(graph.outputs[0])
 
 
-def batched(
-    inputs: Sequence[Tensor], outputs: Sequence[Tensor], others: Sequence[Tensor] = ()
-) -> Function:
-    """A function whose `inputs` and results, but not `others`, have a leading axis of draws."""
-    wide = [pt.tensor(dtype=v.dtype, shape=(None, *v.type.shape)) for v in inputs]
-    results = vectorize_graph(list(outputs), dict(zip(inputs, wide, strict=True)))
-    function = numpy_function([*wide, *others], results)
-
-    return lambda *arguments: broadcast_batch(function(*arguments), (len(arguments[0]),), outputs)
+def measured_units(density: Density, point: Array) -> Array:
+    """For each unbounded coordinate, ten times the move that changes the density by about one."""
+    units, [level] = density.units.copy(), density.value(point[None])
+    places = np.flatnonzero(~density.curved & np.isfinite(level))
+    lengths, was_steep = units[places] / 10, None
+    for _ in range(40):
+        if not len(places):
+            break
+        changes = np.empty(len(places))
+        for part in slices(len(places), 2**18 / density.size):
+            moves = lengths[part, None] * (places[part, None] == np.arange(density.size))
+            gaps = density.value(point + np.vstack([moves, -moves])) - level
+            changes[part] = np.abs(gaps).reshape(2, -1).max(axis=0)
+        steep = ~(changes < 1)
+        done = ((changes > 0.3) & (changes < 3)) | (was_steep is not None and was_steep != steep)
+        units[places[done]] = 10 * lengths[done]
+        places, was_steep = places[~done], steep[~done]
+        lengths = lengths[~done] * np.where(was_steep, 0.25, 4)
+    return units
 
 
 class Flattened:
@@ -82,6 +90,14 @@ class Flattened:
         """For each coordinate, whether its variable is chosen."""
         sizes = [span.stop - span.start for span in self.spans.values()]
         return np.repeat(np.array([chosen(rv) for rv in self.spans], dtype=bool), sizes)
+
+    @property
+    def leading(self) -> Array:
+        """The coordinates of the smallest variables, as many as are worth turning together."""
+        spans = sorted(self.spans.values(), key=lambda span: span.stop - span.start)
+        ends = np.cumsum([span.stop - span.start for span in spans])
+        chosen = spans[: max(1, int(np.searchsorted(ends, costs.LEADING, "right")))]
+        return np.asarray(np.sort(np.r_[*chosen])[: costs.LEADING])
 
     def of_vector(self, graph: Tensor) -> Tensor:
         """A graph of value variables, as one of the vector."""
@@ -142,14 +158,18 @@ class DeclaredDensity(Density):
         return pt.grad(self._graph, self.flat.vector, disconnected_inputs="ignore")
 
     @cached_property
-    def _value(self) -> Function:
-        with exclusive():
-            return numpy_function([self.flat.vector], [self._graph])
+    def _value(self) -> Pointwise:
+        return Pointwise(self.flat.vector, [self._graph])
 
     @cached_property
-    def _gradient(self) -> Function:
+    def _gradient(self) -> Pointwise:
         with exclusive():
-            return numpy_function([self.flat.vector], [self._graph, self._slope])
+            return Pointwise(self.flat.vector, [self._graph, self._slope])
+
+    @cached_property
+    def _wide_gradient(self) -> Pointwise:
+        self._gradient.widen(self.start)
+        return self._gradient
 
     @cached_property
     def _hessian_times(self) -> Function | None:
@@ -163,23 +183,26 @@ class DeclaredDensity(Density):
                 return None
             directions = pt.dmatrix()
             products = vectorize_graph(product, {direction: directions})
-            return numpy_function([self.flat.vector, directions], [products])
+            return Program([self.flat.vector, directions], [products])
 
-    def _guarded(self, function: Function, point: Array) -> list[Any]:
-        try:
-            results = function(point)
-        except (np.linalg.LinAlgError, ValueError):  # such as a factorisation of overflowed numbers
-            return [-np.inf, np.zeros(self.size)]
-        return [-np.inf, *results[1:]] if np.isnan(results[0]) else results
+    def batch(self) -> Work | None:
+        """Take points in batches from now on. The work of each, if the graph allows that."""
+        if (work := self._value.widen(self.start)) is not None:
+            self.cost, self.blur = work.elements, 1e-4
+            self.gradient_work = 3.5 * work.overhead, 3 * work.elements
+        return work
 
     def value(self, points: Array) -> Array:
-        return np.array([self._guarded(self._value, point)[0] for point in points], dtype=float)
+        return self._value(points)[0]
 
     def gradient(self, points: Array) -> tuple[Array, Array]:
-        values, slopes = zip(*(self._guarded(self._gradient, p) for p in points), strict=True)
-        return np.array(values, dtype=float), np.array(slopes)
+        values, slopes = (self._wide_gradient if self.blur else self._gradient)(points)
+        return values, slopes
 
     def curvature(self, point: Array) -> tuple[float, Array, Array]:
+        if self.blur:  # in a batch, differences take one call and no further graph
+            few = self.size <= costs.DIFFERENCED
+            return second_differences(self, point) if few else super().curvature(point)
         [value], [slope] = self.gradient(point[None])
         hessian = self.curvature_among(point, np.arange(self.size)) if np.isfinite(value) else None
         return super().curvature(point) if hessian is None else (float(value), slope, hessian)
@@ -201,6 +224,9 @@ class DeclaredDensity(Density):
         changes = differences(lambda points: self.gradient(points)[1], point, steps, self.cost)
         return np.asarray(changes / steps.sum(axis=1, keepdims=True))
 
+    def rescale(self, point: Array) -> None:
+        self.units = measured_units(self, point)
+
     def parameters(self, points: Array) -> Array:
         return np.vstack([self._parameters(points[part])[0] for part in slices(len(points), 500)])
 
@@ -208,10 +234,7 @@ class DeclaredDensity(Density):
         assert self._recover is not None
         return self.flat.unconstrain(self._recover(theta))
 
-    def compiled_gradient(self) -> Gradient:
-        with exclusive():
-            mode = Mode("numba", "fast_run").including("numba")
-            compiled = pytensor.function([self.flat.vector], [self._graph, self._slope], mode=mode)
-            compiled.trust_input = True
-            compiled(self.start)
-        return lambda point: tuple(self._guarded(compiled, point))
+    def graph(self, point: Tensor) -> Tensor:
+        return graph_replace(
+            self._graph, {self.flat.vector: self.flat.vector.type.filter_variable(point)}
+        )

@@ -112,7 +112,7 @@ def maximise(
     """Climb until the decrement is under `tolerance`, by default as far as rounding allows."""
     point, previous = start, np.inf
     value, gradient, hessian = density.curvature(point)
-    decrement = np.inf
+    decrement, stalls = np.inf, 0
     for _ in range(steps):
         if not (np.isfinite(value) and np.isfinite(gradient).all() and np.isfinite(hessian).all()):
             return Optimum(point, value if np.isfinite(value) else -np.inf, hessian, np.inf)
@@ -133,7 +133,9 @@ def maximise(
                 point, (value, gradient, hessian) = trial, ahead
                 continue
         length = _length(density, point, value, step, stretch=slow and density.kinks is None)
-        if length < 1e-12 or (length < 1 and decrement < 1e-9):
+        # A search that is only a guide gives up on a density that is too rough for Newton.
+        stalls = (stalls + 1) * (length < 0.02 and (tolerance or 0) >= 1e-2)
+        if length < 1e-12 or (length < 1 and decrement < 1e-9) or stalls > 1:
             break
         point = _moved(density, point, length * step)
         value, gradient, hessian = density.curvature(point)

@@ -11,7 +11,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import vectorize_graph
 from scipy import differentiate, special, stats
 
-from triptych.models.numerics.graphs import addends, depends_on, numpy_function, partials
+from triptych.models.numerics.graphs import Program, addends, depends_on, partials
 
 x, y = pt.dscalar("x"), pt.dscalar("y")
 POINTS = np.array([0.05, 0.7, 2.5, 9.0])
@@ -37,7 +37,7 @@ FUNCTIONS = {
 @np.errstate(all="ignore")
 def test_a_graph_of_scalars_gives_values_and_derivatives_for_an_array(name):
     graph, reference = FUNCTIONS[name]
-    value, slope = numpy_function([x], [graph(x), *partials(graph(x), [x])])(POINTS)
+    value, slope = Program([x], [graph(x), *partials(graph(x), [x])])(POINTS)
     assert_allclose(value, reference(POINTS), rtol=1e-13)
     expected = differentiate.derivative(reference, POINTS, initial_step=0.02).df
     assert_allclose(slope, expected, rtol=1e-7, atol=1e-9)
@@ -46,7 +46,7 @@ def test_a_graph_of_scalars_gives_values_and_derivatives_for_an_array(name):
 @np.errstate(all="ignore")
 def test_the_tails_keep_their_digits():
     far = np.array([-800, -40, -1e-20, 40, 800])
-    function = numpy_function([x], [pt.softplus(x), pt.sigmoid(x), pt.log1mexp(-abs(x))])
+    function = Program([x], [pt.softplus(x), pt.sigmoid(x), pt.log1mexp(-abs(x))])
     expected = np.logaddexp(0, far), special.expit(far), np.log1p(-np.exp(-abs(far)))
     expected[2][2] = np.log(1e-20)
     assert_allclose(function(far), expected, rtol=1e-14)
@@ -55,7 +55,7 @@ def test_the_tails_keep_their_digits():
 def test_scalars_broadcast_over_rows_and_draws():
     density = -((y - x) ** 2) / 2 - np.log(2 * np.pi) / 2
     rows, draws = POINTS[:, None], np.array([-1.0, 0.0, 3.0])
-    function = numpy_function([y, x], [density, *partials(density, [x]), *partials(y**2, [x])])
+    function = Program([y, x], [density, *partials(density, [x]), *partials(y**2, [x])])
     value, slope, unrelated = function(rows, draws)
     assert_allclose(value, stats.norm.logpdf(rows, draws))
     assert_allclose(slope, rows - draws)
@@ -66,7 +66,7 @@ def test_scalars_broadcast_over_rows_and_draws():
 def test_results_have_the_types_that_the_graph_declares():
     count = pt.lscalar()
     outputs = [(x > 0) + (x > 1) + 0, pt.cast(x, "int64"), x > 1, pt.log(count), count / 2]
-    found = numpy_function([x, count], outputs)(np.array([0.5, 2.7]), np.int8([3, 100]))
+    found = Program([x, count], outputs)(np.array([0.5, 2.7]), np.int8([3, 100]))
     assert [value.dtype.name for value in found] == [output.dtype for output in outputs]
     assert_array_equal(found[1], [0, 2])
     assert_allclose(found[3:], [np.log([3.0, 100.0]), [1.5, 50]], rtol=1e-15)
@@ -79,8 +79,8 @@ def test_linear_algebra_over_a_batch():
     outputs = [log_determinant, pt.grad(log_determinant, matrix)]
     values = np.random.default_rng(0).normal(size=(5, 3, 3))
     expected = np.linalg.slogdet(values)[1], np.linalg.inv(values).mT
-    together = numpy_function([batch], vectorize_graph(outputs, {matrix: batch}))(values)
-    alone = numpy_function([matrix], outputs)(values[0])
+    together = Program([batch], vectorize_graph(outputs, {matrix: batch}))(values)
+    alone = Program([matrix], outputs)(values[0])
     for all_of_them, first, right in zip(together, alone, expected, strict=True):
         assert_allclose(all_of_them, right)
         assert_allclose(first, right[0])
@@ -88,7 +88,7 @@ def test_linear_algebra_over_a_batch():
 
 def test_a_function_changes_neither_its_arguments_nor_with_shared_values():
     vector, shift, given = pt.dvector(), pytensor.shared(1.0), POINTS.copy()
-    function = numpy_function([vector], [vector[0].set(0) + shift, vector])
+    function = Program([vector], [vector[0].set(0) + shift, vector])
     shift.set_value(5.0)
     assert_array_equal(function(given), [[1, *POINTS[1:] + 1], POINTS])
     assert_array_equal(given, POINTS)
@@ -96,7 +96,7 @@ def test_a_function_changes_neither_its_arguments_nor_with_shared_values():
 
 def test_threads_share_a_function():
     matrix = pt.dmatrix()
-    function = numpy_function([matrix], [pt.linalg.inv(pt.exp(matrix)).sum(axis=0)])
+    function = Program([matrix], [pt.linalg.inv(pt.exp(matrix)).sum(axis=0)])
     values = np.random.default_rng(0).normal(size=(400, 30, 30))
     with ThreadPoolExecutor(4) as pool:
         found = [result for [result] in pool.map(function, values)]

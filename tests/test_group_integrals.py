@@ -226,11 +226,17 @@ def test_the_verdict_sets_an_approximation_aside():
     assert "laplace=True" in fits.verdict()
 
 
-def test_the_chain_on_nested_grids_is_exact():
+@pytest.mark.parametrize("sampler", ["independence", "hmc"])
+def test_samplers_of_nested_groups_are_exact(sampler):
     data = binary([np.arange(96) // 2, np.arange(96) // 8], [3, 2])
     priors = {"Intercept": normal(0, 1), "sd(Intercept | a)": 3, "sd(Intercept | b)": 2}
     fit = tp.fit_bayes(
-        tp.Regression("y ~ (1 | a) + (1 | b)", "bernoulli", priors=priors), data, 1, 1000
+        tp.Regression("y ~ (1 | a) + (1 | b)", "bernoulli", priors=priors),
+        data,
+        1,
+        1000,
+        4,
+        sampler,
     )
     mu, outer = np.linspace(-4, 4, 33), GRID[::2]
     eta = (mu[:, None] + 2 * outer)[None, :, :, None] + 3 * GRID[::2]
@@ -245,7 +251,7 @@ def test_the_chain_on_nested_grids_is_exact():
     )
     heights = special.logsumexp(by_b, axis=-1).sum(axis=0) + stats.norm.logpdf(mu) + np.log(0.25)
     shares = special.softmax(heights)
-    assert (fit.sampler, codes(fit) - {"wide_posterior"}) == ("independence", set())
+    assert (fit.sampler, codes(fit) - {"wide_posterior"}) == (sampler, set())
     assert_posterior(fit, "Intercept", shares @ mu, np.sqrt(shares @ (mu - shares @ mu) ** 2))
     evidence = fit.evidence()
     assert evidence.log_evidence == pytest.approx(

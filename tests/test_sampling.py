@@ -118,7 +118,7 @@ def noise(rows, columns):
     ids=list(HARD),
 )
 def test_auto_leaves_the_fast_chain_where_it_would_mix_badly(model, data):
-    assert tp.fit_bayes(model, data, seed=1, draws=100, chains=2).sampler == "nuts"
+    assert tp.fit_bayes(model, data, seed=1, draws=100, chains=2).sampler == "hmc"
     insisted = tp.fit_bayes(model, data, seed=1, draws=500, sampler="independence")
     assert "unreliable" in codes(insisted)
 

@@ -15,7 +15,7 @@ from triptych.inference.result import Result
 from triptych.inference.sampling.proposal import Pilot, Proposal, Weights, fit_proposal
 from triptych.inference.sampling.starting import frame_at, weighty_frames
 from triptych.models.numerics.arrays import Array, Random
-from triptych.models.protocol.plans import Compound, Independence, Nuts, SamplingPlan, Target
+from triptych.models.protocol.plans import Compound, Hamiltonian, Independence, SamplingPlan, Target
 from triptych.models.protocol.problem import Problem
 from triptych.runtime import exclusive, slices
 
@@ -127,7 +127,7 @@ def log_integral(problem: Problem, sampled: Callable[[], Result], rng: Random) -
     """
     if isinstance(plan := problem.sampling_plan(), Compound):
         return np.nan
-    target, funnel = _target(plan), isinstance(plan, Nuts) and plan.shape == "funnel"
+    target, funnel = _target(plan), isinstance(plan, Hamiltonian) and plan.shape == "funnel"
     if not funnel and len(frames := weighty_frames(problem, target.density, True)) == 1:
         proposal, _ = fit_proposal(target, *frames[0], rng)
         pilot = Pilot.run(target, proposal, 2000, rng)

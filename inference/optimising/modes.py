@@ -43,20 +43,20 @@ def at_kink(density: Density, point: Array) -> Array:
     return np.asarray((density.kinks.slope > 0) & (point == density.kinks.at))
 
 
-def _flat_directions(hessian: Array) -> tuple[Array, Array]:
+def _flat_directions(hessian: Array, blur: float = 0.0) -> tuple[Array, Array]:
     """The directions without downward curvature, as near the axes as can be, and the others."""
     size = len(hessian)
     if (
         not size
         or not np.isfinite(hessian).all()
-        or not linalg.lapack.dpotrf(hessian - _FLAT * np.eye(size))[1]
+        or not linalg.lapack.dpotrf(hessian - np.diag(_FLAT + blur * np.abs(hessian.diagonal())))[1]
     ):
         return np.zeros((size, 0)), np.eye(size)
     # The eigenvalues can span more than a float does, so the steep axes are scaled down first.
     scales = 1 / np.sqrt(np.maximum(np.abs(np.diag(hessian)), 1))
     values, vectors = np.linalg.eigh(hessian * scales * scales[:, None])
     vectors *= scales[:, None]
-    flat = vectors[:, values < np.maximum(_FLAT * (vectors**2).sum(axis=0), 1e-14)]
+    flat = vectors[:, values < np.maximum(_FLAT * (vectors**2).sum(axis=0), 1e-14 + blur)]
     if flat.size:
         pivots = linalg.qr(flat.T, pivoting=True)[2][: flat.shape[1]]
         flat = flat @ np.linalg.inv(flat[pivots])
@@ -90,7 +90,9 @@ def _probe(density: Density, optimum: Optimum, direction: Array) -> tuple[int, i
 def _classify(density: Density, optimum: Optimum) -> Mode | Array:
     """The optimum's directions sorted, or a higher point if it was a saddle or a gentle slope."""
     axes = np.diag(density.units)[:, ~at_kink(density, optimum.point)]
-    flat, curving = (axes @ part for part in _flat_directions(axes.T @ optimum.hessian @ axes))
+    flat, curving = (
+        axes @ part for part in _flat_directions(axes.T @ optimum.hessian @ axes, density.blur)
+    )
     regular, outward, level = list(curving.T), [], []
     for direction in flat.T:
         ahead, behind, higher = _probe(density, optimum, direction)
@@ -99,6 +101,8 @@ def _classify(density: Density, optimum: Optimum) -> Mode | Array:
             return higher
         if abs(ahead - behind) > 1 and max(ahead, behind) > 6:
             outward.append(np.sign(ahead - behind) * direction)
+        elif density.blur and min(ahead, behind) == len(_PROBES):
+            level.append(direction)
         elif (
             curvature > 1e-13 * np.abs(direction) @ np.abs(optimum.hessian) @ np.abs(direction)
             and curvature > 1e-9

@@ -120,6 +120,8 @@ class Mixture(Forecast):
 
     def __init__(self, rows: Rows, draws: Array) -> None:
         self.rows, self.width = rows, len(draws)
+        self._enough = max(costs.FEWEST_DRAWS, costs.PREDICTED_VALUES // max(len(rows.usable), 1))
+        """How many draws a row's mean and its interval take."""
         self.draws = draws if rows.places is None else draws[:, rows.places]
         """As the rows take them."""
         self._by_median, self._median_effect = np.zeros(rows.usable.sum(), dtype=bool), False
@@ -167,7 +169,7 @@ class Mixture(Forecast):
     def mean_draws(self, which: Array, k: int) -> Array:
         if not self.rows.has_mean(k):
             return np.asarray(self._simulated[k][which].mean(axis=1, keepdims=True))
-        return self.rows.mean(self.rows.linked_mean(self.theta, which, k), which, k)
+        return self.rows.mean(self.rows.linked_mean(self.theta[: self._enough], which, k), which, k)
 
     def mean(self, which: Array, k: int) -> Array:
         return self._centres(Mixture.mean_draws(self, which, k), which, k)
@@ -230,7 +232,7 @@ class Mixture(Forecast):
         rows = contrast.high
         each = len(rows.usable) * len(rows.names) * (1 + 7 * bool(rows.unseen))
         values = average_change(
-            contrast, self.theta[: max(costs.EFFECT_DRAWS, costs.EFFECT_VALUES // each)]
+            contrast, self.theta[: max(costs.FEWEST_DRAWS, costs.EFFECT_VALUES // each)]
         )
         ends = np.quantile(values, tails(level), axis=1)
         self._median_effect |= bool((heavy := self._heavy(values, 0)).any())

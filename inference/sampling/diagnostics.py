@@ -1,15 +1,17 @@
 """ArviZ's checks of convergence, and of how much the data taught."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 from arviz_stats.base import array_stats
+from scipy import special
 
 from triptych.errors import Finding, listing
 from triptych.models.numerics.arrays import Array
 from triptych.models.numerics.ranges import Ranges
 from triptych.models.protocol.layout import Layout
-from triptych.runtime import exclusive
+from triptych.runtime import exclusive, in_threads, slices
 
 CHECKS = ("r_hat", "ess_bulk", "ess_tail", "mcse")
 WIDE = 0.3
@@ -25,6 +27,35 @@ def places_to_check(layout: Layout, draws: Array) -> Array:
     return np.flatnonzero(chosen & ~layout.fixed & (varies | (layout.shown & ~layout.derived)))
 
 
+@lru_cache(4)
+def _by_half_rank(count: int) -> Array:
+    return np.asarray(special.ndtri((np.arange(2 * count) / 2 + 5 / 8) / (count + 1 / 4)))
+
+
+def _normal_scores(values: Array) -> Array:
+    """Blom's, of each parameter's ranks, ties averaged. ArviZ would rank anew for each check."""
+    flat = values.reshape(len(values), -1)
+    count, scores = flat.shape[1], np.full(flat.shape, np.nan)
+    for own, row in zip(flat, scores, strict=True):
+        if not np.isnan(own).any():
+            _, codes, ties = np.unique(own, return_inverse=True, return_counts=True)
+            row[:] = _by_half_rank(count)[2 * np.cumsum(ties) - ties - 1][codes]
+    return scores.reshape(values.shape)
+
+
+def _checks(values: Array) -> list[Array]:
+    half = values.shape[2] // 2
+    halves = np.concatenate([values[:, :, :half], values[:, :, -half:]], axis=1)
+    scores = _normal_scores(halves)
+    folded = _normal_scores(np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True)))
+    return [
+        np.maximum(*(array_stats.rhat(x, method="identity") for x in (scores, folded))),
+        array_stats.ess(scores, method="identity"),
+        array_stats.ess(values, method="tail", prob=(0.05, 0.95)),
+        array_stats.mcse(values),
+    ]
+
+
 def convergence(draws: Array, places: Array) -> Array:
     """A row for each of `CHECKS` (Vehtari et al. 2021); NaN outside `places`."""
     found = np.full((len(CHECKS), draws.shape[2]), np.nan)
@@ -34,18 +65,10 @@ def convergence(draws: Array, places: Array) -> Array:
     # ArviZ takes a range under 1e-15 for a constant. A power of two rescales without rounding.
     scale = 2 ** np.rint(np.log2(np.ptp(values, axis=(1, 2), keepdims=True)))
     values /= np.where(scale > 0, scale, np.nan)
-    halves = (
-        values
-        if len(draws) > 1
-        else np.concatenate(np.split(values[:, :, : values.shape[2] // 2 * 2], 2, 2), 1)
-    )
-    with exclusive():
-        found[:, places] = [
-            array_stats.rhat(halves),
-            array_stats.ess(values, method="bulk"),
-            array_stats.ess(values, method="tail", prob=(0.05, 0.95)),
-            array_stats.mcse(values) * scale.ravel(),
-        ]
+    with exclusive():  # which is lent to the threads
+        parts = [values[part] for part in slices(len(values), 4)]
+        found[:, places] = np.hstack([*in_threads(_checks, parts, 20 * values.size)])
+    found[-1, places] *= scale.ravel()
     return found
 
 

@@ -12,7 +12,7 @@ from scipy import linalg, special
 
 from triptych import costs
 from triptych.models.newton import Restricted, covariance_root, maximise
-from triptych.models.numerics.arrays import Array
+from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.density import Density
 from triptych.models.protocol.plans import Frame, Target
 
@@ -46,6 +46,9 @@ class _Straightened(Density):
 
     def gradient(self, points: Array) -> tuple[Array, Array]:
         raise NotImplementedError  # the independence chain needs none
+
+    def draw(self, points: Array, rng: Random) -> Array:
+        return self._density.draw(self._unfolded(points)[0], rng)
 
     def parameters(self, points: Array) -> Array:
         return self._density.parameters(self._unfolded(points)[0])

@@ -23,10 +23,10 @@ _WARM_UP = 30
 
 def thinning(weights: Weights, target: Target, parameters: int) -> int | None:
     """The steps between kept draws that give most effective draws a second, and at least one in
-    two. None if NUTS would be the better sampler."""
+    two. None if gradients would be the better sampler."""
     step, kept = (
         target.density.cost + costs.PROPOSAL,
-        costs.KEPT_DRAW + costs.KEPT_PARAMETER * parameters,
+        costs.KEPT_DRAW + costs.KEPT_PARAMETER * parameters + target.setup / 8000,
     )
     steps = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 40)
     times = {t: weights.correlation_time(t) for t in steps if t <= target.most_thinning}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from triptych import costs, limits
 from triptych.errors import ModelError, choices
 
-SAMPLERS = ("auto", "nuts", "independence")
+SAMPLERS = ("auto", "independence", "hmc", "nuts")
 
 
 @dataclass(frozen=True)

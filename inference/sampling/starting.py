@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from triptych.errors import NoEstimateError, listing
-from triptych.inference.optimising.modes import Mode, find_modes
+from triptych.inference.optimising.modes import Mode, find_modes, settle
 from triptych.models.newton import covariance_root
 from triptych.models.protocol.density import Density
 from triptych.models.protocol.plans import Frame
@@ -25,7 +25,8 @@ def weighty_frames(problem: Problem, density: Density, proper_only: bool) -> lis
     With `proper_only`, searches that ended on a plateau or a spike are passed over.
     """
     modes = [m for m in find_modes(density, tolerance=1e-4) if np.isfinite(m.optimum.hessian).all()]
-    if modes and problem.prior.improper and not (top := find_modes(density)[0]).interior:
+    improper = modes and problem.prior.improper
+    if improper and not (top := settle(density, modes[0].optimum.point, None)).interior:
         density.degeneracy.recession(top.optimum.point)
         raise NoEstimateError(
             "The posterior does not fall away in every direction, so it is improper. Replace "

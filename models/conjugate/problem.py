@@ -24,7 +24,7 @@ from triptych.models.protocol.closed_form import ClosedForm
 from triptych.models.protocol.covariates import Covariates
 from triptych.models.protocol.density import Method
 from triptych.models.protocol.layout import Block, Layout
-from triptych.models.protocol.plans import Nuts
+from triptych.models.protocol.plans import Hamiltonian
 from triptych.models.protocol.prior import PriorDistribution
 from triptych.models.protocol.problem import Outcome, Problem
 from triptych.models.protocol.rows import Groups, Rows
@@ -117,7 +117,7 @@ class ConjugateProblem(Sufficient, Problem, ClosedForm):
     def _squeezed(self) -> Array:
         return self.statistics[:, 0] if self.segments is None else self.statistics
 
-    def sampling_plan(self) -> Nuts:
+    def sampling_plan(self) -> Hamiltonian:
         if not self.statistics.size:
             raise ModelError("There are no segments or levels yet, so there is nothing to sample.")
         declared = self.declare()
@@ -127,7 +127,7 @@ class ConjugateProblem(Sufficient, Problem, ClosedForm):
         points = density.locate(self.draw(50, np.random.default_rng(0)))  # for the scale alone
         points = np.clip(points, *np.where(density.curved, [[-30], [30]], [[-np.inf], [np.inf]]))
         density.start, density.units = points.mean(axis=0), 4 * points.std(axis=0) + 1e-300
-        return Nuts(density, density.compiled_gradient, "funnel")
+        return Hamiltonian(density, density.graph, "funnel", in_step=False)
 
     def free_values(self, theta: Array) -> dict[str, Array]:
         """PyMC has the levels last, and θ the segments."""

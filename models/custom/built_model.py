@@ -11,9 +11,11 @@ import pytensor.tensor as pt
 from triptych.errors import listing
 from triptych.models.custom.building import Build, explained, run_build
 from triptych.models.custom.prior import PriorDraws
-from triptych.models.declared import Flattened, batched, is_discrete
+from triptych.models.declared import Flattened, is_discrete
 from triptych.models.numerics.arrays import Array, Tensor
-from triptych.models.numerics.graphs import Function, depends_on, numpy_function
+from triptych.models.numerics.batches import Function
+from triptych.models.numerics.graphs import Program, depends_on
+from triptych.models.numerics.pointwise import batched
 from triptych.models.protocol.layout import Block, Layout
 from triptych.runtime import exclusive
 
@@ -67,7 +69,7 @@ class BuiltModel:
         variables = [*model.free_RVs, *derived]
         with exclusive():
             graphs = model.replace_rvs_by_values([*map(pt.identity, variables)])
-            values = numpy_function([flat.vector], [*map(flat.of_vector, graphs)])(flat.start)
+            values = Program([flat.vector], [*map(flat.of_vector, graphs)])(flat.start)
         shapes = {
             variable: np.shape(value)
             for variable, value in zip(variables, values, strict=True)

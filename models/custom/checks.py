@@ -12,7 +12,7 @@ from triptych.models.custom.built_model import BuiltModel
 from triptych.models.custom.observables import observed_values, refuse_fractions
 from triptych.models.declared import is_discrete, stable
 from triptych.models.numerics.arrays import Tensor
-from triptych.models.numerics.graphs import numpy_function
+from triptych.models.numerics.graphs import Program
 from triptych.runtime import exclusive
 
 _NO_DENSITY = (SimulatorRV, MinibatchRandomVariable, FlatRV, HalfFlatRV, ICARRV)
@@ -54,10 +54,12 @@ def _density_shape(built: BuiltModel, rv: Tensor) -> tuple[int, ...]:
     with exclusive(), explained(f"PyMC cannot compute the density of {rv.name!r}", remedy):
         [density] = model.logp([rv], sum=False)
         known, observed = density.type.shape, model.rvs_to_values[rv].type.shape
-        if None not in known + observed and known != observed[: len(known)]:
-            return tuple(known)  # n × n values might not fit in memory
-        function = numpy_function([flat.vector], [stable(flat.of_vector(density))])
+        # Without making what could be n × n values, or running what is plainly PyTensor's own.
+        plain = type(rv.owner.op).__module__.startswith("pytensor.")
+        if None not in known + observed and (plain or known != observed[: len(known)]):
+            return tuple(known)
+        function = Program([flat.vector], [stable(flat.of_vector(density))])
         try:
-            return np.shape(function(flat.start)[0])
+            return tuple(np.shape(function(flat.start)[0]))
         except np.linalg.LinAlgError:  # other starts may do better
             return ()

@@ -9,24 +9,9 @@ from pytensor.tensor.random.basic import LaplaceRV
 from triptych.models.custom.built_model import BuiltModel
 from triptych.models.declared import NO_DERIVATIVE, DeclaredDensity, is_discrete
 from triptych.models.numerics.arrays import Array, Random, Tensor
-from triptych.models.numerics.graphs import depends_on, numpy_function
+from triptych.models.numerics.graphs import Program, depends_on
 from triptych.models.protocol.density import Degeneracy, Density, Kinks
 from triptych.runtime import exclusive
-
-
-def measured_units(density: Density, point: Array) -> Array:
-    """For each unbounded coordinate, ten times the move that changes the density by about one."""
-    units, [level] = density.units.copy(), density.value(point[None])
-    for j in np.flatnonzero(~density.curved) if np.isfinite(level) else ():
-        axis, length, was_steep = np.arange(density.size) == j, units[j] / 10, None
-        for _ in range(40):
-            change = np.abs(density.value(point + np.outer([length, -length], axis)) - level).max()
-            steep = not change < 1
-            if 0.3 < change < 3 or was_steep not in (None, steep):
-                units[j] = 10 * length
-                break
-            length, was_steep = length * (0.25 if steep else 4), steep
-    return units
 
 
 class _Collapse(Degeneracy):
@@ -97,7 +82,7 @@ class CustomDensity(DeclaredDensity):
                 arguments = rv.owner.op.dist_params(rv.owner)
                 if not any(depends_on(argument, model.free_RVs) for argument in arguments):
                     with exclusive():
-                        values = numpy_function([], [1.0 * argument for argument in arguments])()
+                        values = Program([], [1.0 * argument for argument in arguments])()
                     mu, b = (np.broadcast_to(v, self.flat.shapes[rv]).ravel() for v in values)
                     at[span], slope[span], places[span] = (
                         mu,
@@ -118,9 +103,6 @@ class CustomDensity(DeclaredDensity):
     def locate(self, theta: Array) -> Array:
         points = super().locate(theta)
         return np.where(self.curved, np.clip(points, -700, 700), points)
-
-    def rescale(self, point: Array) -> None:
-        self.units = measured_units(self, point)
 
     def starts(self, rng: Random) -> Array:
         """PyMC's initial point, draws from the prior, and points between the two.

@@ -49,11 +49,16 @@ def _non_centred(built: BuiltModel) -> list[tuple[Tensor, Tensor]]:
     ]
 
 
+def centred(built: BuiltModel) -> list[Tensor]:
+    """The arrays whose priors depend on other free variables."""
+    free = built.model.free_RVs
+    return [rv for parent in free for rv in _children(built, parent) if built.shapes[rv]]
+
+
 def population(built: BuiltModel) -> list[Tensor]:
     """The variables whose elements are draws from a population, as group effects are."""
-    free = built.model.free_RVs
-    centred = [rv for parent in free for rv in _children(built, parent) if built.shapes[rv]]
-    return list(dict.fromkeys([*built.integrated, *centred, *(z for _, z in _non_centred(built))]))
+    standard = (z for _, z in _non_centred(built))
+    return list(dict.fromkeys([*built.integrated, *centred(built), *standard]))
 
 
 def check_mode(built: BuiltModel, method: Method, density: Density) -> None:

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import linalg
 
 from triptych.errors import ModelError
-from triptych.models.custom.density import CustomDensity, measured_units
+from triptych.models.custom.density import CustomDensity
+from triptych.models.declared import measured_units
 from triptych.models.newton import Restricted, maximise
 from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.density import Degeneracy, Density, Latent

@@ -22,18 +22,19 @@ from triptych.models.custom.building import explained, run_build
 from triptych.models.custom.built_model import BuiltModel
 from triptych.models.custom.hierarchy import population
 from triptych.models.data import tables
-from triptych.models.declared import Flattened, batched, is_discrete, stable
+from triptych.models.declared import Flattened, is_discrete, stable
 from triptych.models.distributions.laws import BetaBinomialLaw
 from triptych.models.distributions.prior_laws import UNCOMPILED
 from triptych.models.numerics.arrays import Array, Random, Tensor
-from triptych.models.numerics.graphs import depends_on, numpy_function
+from triptych.models.numerics.graphs import Program, depends_on
+from triptych.models.numerics.pointwise import batched
 from triptych.runtime import exclusive, slices
 
 
 def observed_values(model: pm.Model) -> list[Array]:
     with exclusive():
         values = [pt.identity(model.rvs_to_values[rv]) for rv in model.observed_RVs]
-        return numpy_function([], values)()
+        return Program([], values)()
 
 
 def _sources(
@@ -87,9 +88,9 @@ class Observables:
             )
         with exclusive():
             flat = built.flat if model is built.model else Flattened(model)
-            shapes = numpy_function(
-                [flat.vector], [flat.joined([rv.shape]) for rv in model.free_RVs]
-            )(flat.start)
+            shapes = Program([flat.vector], [flat.joined([rv.shape]) for rv in model.free_RVs])(
+                flat.start
+            )
             for rv, shape in zip(model.free_RVs, shapes, strict=True):
                 self._given[rv] = self._value_of(rv, tuple(map(int, shape)))
             observed = dict(zip(model.observed_RVs, observed_values(model), strict=True))
@@ -223,7 +224,7 @@ class Observables:
         with exclusive():
             node = self._conditional(self.variables[v]).owner
             parameter = 1.0 * node.op.dist_params(node)[place]
-            function = numpy_function([self._theta, self._unknown], [parameter])
+            function = Program([self._theta, self._unknown], [parameter])
             return np.asarray(function(self.reference_theta[0], np.array(np.nan))[0])
 
     def sample(self, theta: Array, rng: Random, rows: Array) -> list[Array]:

@@ -1,23 +1,53 @@
 """Draws from the prior of a user's model, honouring the order and Potentials that PyMC ignores."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
+from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import Ordered
-from pytensor.graph import graph_replace
+from pytensor.graph import graph_replace, vectorize_graph
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
 from scipy import special
 
 from triptych.errors import ModelError
 from triptych.models.custom.building import explained
-from triptych.models.declared import batched
 from triptych.models.distributions.prior_laws import UNCOMPILED
 from triptych.models.numerics.arrays import Array, Random, Tensor
 from triptych.models.numerics.graphs import depends_on
+from triptych.models.numerics.pointwise import batched
 from triptych.runtime import exclusive, slices
+
+
+def _widened(rvs: list[Tensor], count: int) -> list[Tensor]:
+    """With a leading axis of draws."""
+    wide: dict[Tensor, Tensor] = {}
+    for rv in rvs:  # parents come first
+        # Any other random part of it would be drawn once for all.
+        plain = isinstance(rv.owner.op, RandomVariable) or not depends_on(rv, [*wide])
+        if not plain or len(_generators(rv, [*wide])) > 1:
+            raise NotImplementedError
+        own = vectorize_graph(rv, wide) if depends_on(rv, [*wide]) else rv
+        wide[rv] = own if own.ndim > rv.ndim else change_dist_size(own, (count,), expand=True)
+    return [*wide.values()]
+
+
+def _drawn(rvs: list[Tensor], count: int, rng: Random) -> list[Array]:
+    """In one call where the graph allows it. PyMC makes one for each draw."""
+    try:
+        return list(pm.draw(_widened(rvs, count), 1, rng, mode=UNCOMPILED))
+    except (NotImplementedError, TypeError, ValueError):
+        return list(pm.draw(rvs, count, rng, mode=UNCOMPILED))
+
+
+def _generators(rv: Tensor, blockers: Sequence[Tensor] = ()) -> list[Tensor]:
+    return [v for v in ancestors([rv], blockers) if isinstance(v.type, RandomType)]
 
 
 class PriorDraws:
@@ -39,7 +69,7 @@ class PriorDraws:
         ordered = np.ones(count, dtype=bool)
         with exclusive():
             with explained("PyMC cannot draw from the prior", "Use priors that pm.draw can draw."):
-                draws = pm.draw(proper, max(count, 2), rng, mode=UNCOMPILED) if proper else []
+                draws = _drawn(proper, max(count, 2), rng) if proper else []
             for rv, drawn in zip(proper, draws, strict=True):
                 transform, values[rv] = model.rvs_to_transforms[rv], drawn[:count]
                 for step in getattr(transform, "transform_list", [transform]):

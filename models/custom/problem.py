@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
+from triptych import costs
 from triptych.errors import ModelError, NoEstimateError, listing
 from triptych.models.custom import hierarchy
 from triptych.models.custom.building import builds_alike, clean, digest, run_build
@@ -26,11 +27,13 @@ from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.covariates import Covariates
 from triptych.models.protocol.density import Density, Method
 from triptych.models.protocol.layout import Layout, variable_name
-from triptych.models.protocol.plans import Compound, Nuts, SamplingPlan
+from triptych.models.protocol.plans import Compound, Hamiltonian, Independence, SamplingPlan, Target
 from triptych.models.protocol.prior import PriorDistribution
 from triptych.models.protocol.problem import Model, Outcome, Problem, with_rows
 from triptych.models.protocol.rows import Groups, Rows
 from triptych.runtime import exclusive
+
+_MOST_PROPOSED = 30  # coordinates, past which the independence chain is not tried
 
 
 class _CustomPrior(PriorDistribution):
@@ -117,8 +120,17 @@ class CustomProblem(Problem):
         posterior = CustomDensity(self.built)
         if not posterior.smooth:
             return Compound(posterior, self.built.model)
-        funnel = hierarchy.population(self.built)
-        return Nuts(posterior, posterior.compiled_gradient, "funnel" if funnel else "unknown")
+        built, work = self.built, posterior.batch()
+        quick = (posterior.gradient_work or (np.inf,))[0] < costs.WALKER_OVERHEAD
+        plan = Hamiltonian(posterior, posterior.graph, lead=built.flat.leading, in_step=quick)
+        small = work is not None and posterior.size <= _MOST_PROPOSED
+        if hierarchy.centred(built) or (not small and hierarchy.population(built)):
+            return replace(plan, shape="funnel")
+        if not small:
+            return plan
+        target = Target(posterior, quick and posterior.size > costs.DIFFERENCED)
+        target.setup = costs.DECLARED_SETUP
+        return Independence(target, lambda frames: replace(plan, frames=frames), tentative=True)
 
     def density(self, method: Method) -> Density:
         if method == "ml" and self.built.ambiguity:

@@ -21,7 +21,8 @@ from pytensor.graph.utils import MethodNotDefined
 
 from triptych.errors import ModelError, choices
 from triptych.models.numerics.arrays import Array, Random, Tensor
-from triptych.models.numerics.graphs import Function, numpy_function, partials
+from triptych.models.numerics.batches import Function
+from triptych.models.numerics.graphs import Program, partials
 from triptych.runtime import exclusive
 
 UNCOMPILED = Mode("py", None)
@@ -77,7 +78,7 @@ class PriorLaw:
         return getattr(pm, self.name).dist(**arguments, **options)
 
     def _function(self, *outputs: Tensor) -> Function:
-        return numpy_function([self._x, *self._arguments], outputs)
+        return Program([self._x, *self._arguments], outputs)
 
     @cached_property
     def _checked_density(self) -> Function:

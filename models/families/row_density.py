@@ -13,7 +13,8 @@ from pytensor.graph.traversal import ancestors
 
 from triptych.models.families.family import Family
 from triptych.models.numerics.arrays import Array, Tensor
-from triptych.models.numerics.graphs import Function, addends, depends_on, numpy_function, partials
+from triptych.models.numerics.batches import Function
+from triptych.models.numerics.graphs import Program, addends, depends_on, partials
 from triptych.runtime import exclusive
 
 
@@ -40,7 +41,7 @@ class Piece:
                         gradients[by[:-1]] = partials(derivative(by[:-1]), arguments)
                     return gradients[by[:-1]][by[-1]]
 
-                self._functions[wanted] = numpy_function(self._inputs, map(derivative, wanted))  # type: ignore[arg-type]
+                self._functions[wanted] = Program(self._inputs, map(derivative, wanted))  # type: ignore[arg-type]
         return self._functions[wanted]
 
 

@@ -5,33 +5,45 @@ broadcasts over arrays as its ufuncs do, which is how one density serves every r
 """
 
 import importlib
+import math
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
-from pytensor.graph import FunctionGraph, vectorize_graph
+from pytensor.graph import FunctionGraph
 from pytensor.graph.rewriting.basic import MergeOptimizer
 from pytensor.graph.traversal import ancestors
 from pytensor.scalar.loop import ScalarLoop
+from pytensor.scan.op import Scan
 from pytensor.tensor.basic import Alloc
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import Sum
+from pytensor.tensor.subtensor import Subtensor, unflatten_index_variables
 from scipy import special
 
+from triptych import costs
 from triptych.models.numerics.arrays import Array, Tensor
-
-type Function = Callable[..., list[Any]]
+from triptych.models.numerics.batches import Function, over_batch
 
 
 def softplus(x: Array) -> Array:
-    """log(1 + eˣ), several times faster than `np.logaddexp`."""
-    if np.size(x) and np.max(x) < 700:
-        return np.asarray(np.log1p(np.exp(x)))
+    """log(1 + eˣ), several times faster than `np.logaddexp`.
+
+    The last term is what rounding took from the sum. Most machines are far slower at `np.log1p`.
+    """
+    if np.size(x) > 500 and np.max(x) < 700:
+        lost = np.exp(x)
+        whole = lost + 1
+        lost -= whole - 1
+        lost /= whole
+        lost += np.log(whole, out=whole)
+        return np.asarray(lost)
     return np.asarray(np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))))
 
 
@@ -56,14 +68,16 @@ _BY_OP: dict[type, Callable[..., Any]] = {
 }
 
 
+def _is_second(node: Any) -> bool:
+    return isinstance(getattr(node.op, "scalar_op", node.op), ps.Second)
+
+
 def _elementwise(node: Any) -> Callable[..., Any] | None:
     op, dtype = getattr(node.op, "scalar_op", node.op), node.outputs[0].dtype
     if isinstance(op, ps.Cast):
         return partial(np.asarray, dtype=dtype)
     if isinstance(op, ps.Second):
-        if node.outputs[0].ndim == 0:
-            return lambda _, value: value
-        return lambda like, value: np.broadcast_arrays(like, value)[1]
+        return lambda like, value: np.full(np.broadcast(like, value).shape, value, dtype)
     function = _BY_OP.get(type(op))
     if function is None:
         if getattr(op, "nfunc_spec", None) is None:
@@ -71,6 +85,9 @@ def _elementwise(node: Any) -> Callable[..., Any] | None:
         path, arity, _ = op.nfunc_spec
         module, _, name = path.rpartition(".")
         function = getattr(importlib.import_module(module or "numpy"), name)
+        shape: Any = getattr(node.outputs[0].type, "shape", ())
+        if isinstance(function, np.ufunc) and len(shape) > 2 and 1 < (shape[-1] or 9) < 9:
+            function = partial(function, order="F")  # NumPy's loops are slow along a short axis
         if len(node.inputs) != arity:
             function = partial(lambda pair, *values: reduce(pair, values), function)
     if dtype == "bool" or any(variable.dtype == dtype for variable in node.inputs):
@@ -79,30 +96,32 @@ def _elementwise(node: Any) -> Callable[..., Any] | None:
     return lambda *values: function(*(np.asarray(value, dtype) for value in values))
 
 
-def _thunk(node: Any) -> Function:
+class _Thunk:
     """Any other operation, through its own Python implementation."""
-    cells: dict[Any, list[Any]] = {variable: [None] for variable in node.inputs + node.outputs}
-    run = node.op.make_thunk(node, cells, {v: [True] for v in cells}, [], impl="py")
-    lock = threading.Lock()
 
-    def call(*values: Any) -> list[Any]:
-        with lock:
-            for variable, value in zip(node.inputs, values, strict=True):
+    def __init__(self, node: Any) -> None:
+        self._node, self._lock = node, threading.Lock()
+        self._cells: dict[Any, list[Any]] = {v: [None] for v in node.inputs + node.outputs}
+        ready = {variable: [True] for variable in self._cells}
+        self._run = node.op.make_thunk(node, self._cells, ready, [], impl="py")
+
+    def __call__(self, *values: Any) -> list[Any]:
+        cells = self._cells
+        with self._lock:
+            for variable, value in zip(self._node.inputs, values, strict=True):
                 is_tensor = isinstance(variable.type, pt.TensorType)
                 cells[variable][0] = np.asarray(value) if is_tensor else value
-            run()
-            results = [cells[variable][0] for variable in node.outputs]
+            self._run()
+            results = [cells[variable][0] for variable in self._node.outputs]
             for cell in cells.values():
                 cell[0] = None
             return results
-
-    return call
 
 
 def _series(op: ScalarLoop) -> Function:
     """A loop on scalars, as in the derivative of an incomplete gamma, on all elements at once."""
     inner, carried = op.fgraph.unfreeze(), len(op.outputs) - op.is_while
-    update = numpy_function(inner.inputs, inner.outputs)
+    update = Program(inner.inputs, inner.outputs)
 
     def call(steps: Array, *values: Array) -> list[Any]:
         steps, *arrays = np.broadcast_arrays(steps, *values)
@@ -118,29 +137,6 @@ def _series(op: ScalarLoop) -> Function:
     return call
 
 
-def _inlined_batch(node: Any) -> Function:
-    """A subgraph applied over leading axes, which PyTensor would hand to Numba and loop over."""
-    inner, wide = node.op.core_op.fgraph.unfreeze(), [variable.type() for variable in node.inputs]
-    outputs = vectorize_graph(inner.outputs, dict(zip(inner.inputs, wide, strict=True)))
-    function, leading = numpy_function(wide, outputs), node.op.batch_ndim(node)
-
-    def call(*values: Any) -> list[Any]:
-        batch = np.broadcast_shapes(*(np.shape(value)[:leading] for value in values))
-        return broadcast_batch(function(*values), batch, inner.outputs)
-
-    return call
-
-
-def broadcast_batch(
-    values: Sequence[Any], batch: tuple[int, ...], cores: Sequence[Tensor]
-) -> list[Array]:
-    """Each value with the leading axes `batch`, even if it does not vary along them."""
-    return [
-        np.broadcast_to(value, batch + np.shape(value)[np.ndim(value) - core.ndim :])
-        for value, core in zip(values, cores, strict=True)
-    ]
-
-
 def _step(node: Any) -> tuple[Callable[..., Any], bool]:
     """A node's function, and whether that returns a list of outputs."""
     op = node.op
@@ -152,57 +148,91 @@ def _step(node: Any) -> tuple[Callable[..., Any], bool]:
         axes = tuple(op.shuffle + op.drop)
         index = (*(None if a == "x" else slice(None) for a in op.new_order), *[0] * len(op.drop))
         return lambda x: np.asarray(x).transpose(axes)[index], False
+    if isinstance(op, Sum) and node.inputs[0].dtype == node.outputs[0].dtype == "float64":
+        return partial(np.add.reduce, axis=op.axis), False
+    if isinstance(op, Subtensor):
+        return lambda x, *at: np.asarray(x)[unflatten_index_variables(at, op.idx_list)], False
     if isinstance(op, Alloc) and node.outputs[0].ndim == 0:
         return lambda x: x, False
-    if isinstance(op, Blockwise) and op.signature == "(m,k),(k,n)->(m,n)":
-        return np.matmul, False
-    if isinstance(op, Blockwise) and isinstance(op.core_op, OpFromGraph):
-        return _inlined_batch(node), True
+    if isinstance(op, Blockwise | Scan) and (function := over_batch(node, Program)):
+        return function, True
     if isinstance(op, OpFromGraph):
         inner = op.fgraph.unfreeze()
-        return numpy_function(inner.inputs, inner.outputs), True
-    return _thunk(node), True
+        return Program(inner.inputs, inner.outputs), True
+    return _Thunk(node), True
 
 
-def numpy_function(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Function:
+class Work(NamedTuple):
+    """Of one call, in the nanoseconds of `triptych.costs`."""
+
+    overhead: float
+    elements: float
+    largest: int
+    """The size of the largest array."""
+
+
+class Program:
     """A function from the values of `inputs` to those of `outputs`, computed as written."""
-    outputs = list(outputs)
-    known = set(inputs)
-    shared = [v for v in ancestors(outputs, inputs) if hasattr(v, "get_value") and v not in known]
-    graph = FunctionGraph([*inputs, *shared], outputs, clone=True)
-    MergeOptimizer().rewrite(graph)
-    nodes = graph.toposort()
-    variables = [*graph.inputs, *(v for node in nodes for v in node.inputs + node.outputs)]
-    slot = {v: i for i, v in enumerate(dict.fromkeys(variables + graph.outputs))}
-    initial = [getattr(variable, "data", None) for variable in slot]
-    initial[len(inputs) : len(graph.inputs)] = [variable.get_value() for variable in shared]
-    last_use = {variable: node for node in nodes for variable in node.inputs}
-    steps = [
-        (
-            *_step(node),
-            [slot[v] for v in node.inputs],
-            [slot[v] for v in node.outputs],
-            [slot[v] for v in node.inputs if last_use[v] is node and v not in graph.outputs],
-        )
-        for node in nodes
-    ]
-    results = [slot[variable] for variable in graph.outputs]
 
-    def call(*arguments: Any) -> list[Any]:
-        values = initial.copy()
+    def __init__(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        outputs, known = list(outputs), set(inputs)
+        shared = [
+            v for v in ancestors(outputs, inputs) if hasattr(v, "get_value") and v not in known
+        ]
+        graph = FunctionGraph([*inputs, *shared], outputs, clone=True)
+        for node in graph.toposort():  # a gradient of scalars needs no value for its shape
+            if _is_second(node) and not node.outputs[0].ndim and node in graph.apply_nodes:
+                graph.replace(node.outputs[0], node.inputs[1])
+        MergeOptimizer().rewrite(graph)
+        self._nodes = nodes = graph.toposort()
+        variables = [*graph.inputs, *(v for node in nodes for v in node.inputs + node.outputs)]
+        slot = {v: i for i, v in enumerate(dict.fromkeys(variables + graph.outputs))}
+        self._initial = [getattr(variable, "data", None) for variable in slot]
+        self._initial[len(inputs) : len(graph.inputs)] = [v.get_value() for v in shared]
+        last_use = {variable: node for node in nodes for variable in node.inputs}
+        self._steps = [
+            (
+                *_step(node),
+                [slot[v] for v in node.inputs],
+                [slot[v] for v in node.outputs],
+                [slot[v] for v in node.inputs if last_use[v] is node and v not in graph.outputs],
+            )
+            for node in nodes
+        ]
+        self._results = [slot[variable] for variable in graph.outputs]
+
+    def __call__(self, *arguments: Any, shapes: list[Any] | None = None) -> list[Any]:
+        """`shapes` is filled with that of each step's first result."""
+        values: list[Any] = self._initial.copy()
         values[: len(arguments)] = arguments
-        for function, many, reads, writes, spent in steps:
+        for function, many, reads, writes, spent in self._steps:
             result = function(*[values[i] for i in reads])
             if many:
                 for i, value in zip(writes, result, strict=True):
                     values[i] = value
             else:
                 values[writes[0]] = result
+            if shapes is not None:
+                shapes.append(np.shape(values[writes[0]]))
             for i in spent:  # freed at once, so that the next array lands in the same cache lines
                 values[i] = None
-        return [values[i] for i in results]
+        return [values[i] for i in self._results]
 
-    return call
+    def work(self, *arguments: Any) -> Work:
+        """Counted from the sizes of its arrays, and never timed."""
+        self(*arguments, shapes=(shapes := list[Any]()))
+        overhead, elements = costs.NUMPY_CALL * len(shapes), 0.0
+        for node, shape, (function, *_) in zip(self._nodes, shapes, self._steps, strict=True):
+            op, size = getattr(node.op, "core_op", node.op), math.prod(shape)
+            leading = 0 if op is node.op else node.op.batch_ndim(node)
+            if isinstance(op, Scan):
+                inner = len(op.fgraph.apply_nodes)
+                overhead += costs.NUMPY_CALL * inner * shape[leading]
+                size *= inner
+            if leading and isinstance(function, _Thunk):
+                elements += 10 * costs.NUMPY_CALL * math.prod(shape[:leading])
+            elements += size * (not isinstance(op, DimShuffle)) * (8 if leading else 0.7)
+        return Work(overhead, elements, max(map(math.prod, shapes), default=1))
 
 
 def partials(value: Tensor, variables: Sequence[Tensor]) -> list[Tensor]:

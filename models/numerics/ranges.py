@@ -11,7 +11,7 @@ class Ranges:
 
     def __init__(self, lower: Array, upper: Array) -> None:
         below, above = np.isfinite(lower), np.isfinite(upper)
-        self.curved = below | above
+        self.bounds, self.curved = np.array([lower, upper]), below | above
         self._half, self._both = np.flatnonzero(below != above), np.flatnonzero(below & above)
         self._edge = np.where(below, lower, upper)[self._half]
         self._sign = np.where(below, 1.0, -1.0)[self._half]

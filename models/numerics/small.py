@@ -13,13 +13,26 @@ type Matrix = Any
 """Anything indexed as m[i][j]."""
 
 
+def _zeros(like: Matrix) -> Matrix:
+    zero = like[0][0] * 0 if len(like) > 1 else None  # the only cell is about to be filled
+    return [[zero] * len(like) for _ in like]
+
+
+def dot(left: Any, right: Any) -> Array:
+    """Of two sequences of arrays, as far as the shorter goes."""
+    total: Array = left[0] * right[0]
+    for a, b in zip(left[1:], right[1:], strict=False):
+        total += a * b
+    return total
+
+
 def cholesky(matrix: Matrix, floor: float = 0.0) -> Matrix:
     """The lower factor. A positive `floor`, added to the pivots, lets it pass singular matrices."""
     size = len(matrix)
-    factor = [[matrix[0][0] * 0] * size for _ in range(size)]
+    factor = _zeros(matrix)
     for j in range(size):
         for i in range(j, size):
-            left = matrix[i][j] - sum(factor[i][c] * factor[j][c] for c in range(j))
+            left = matrix[i][j] - dot(factor[i][:j], factor[j]) if j else matrix[i][j]
             factor[i][j] = (
                 (abs(left) + floor if floor else left) ** 0.5 if i == j else left / factor[j][j]
             )
@@ -28,7 +41,7 @@ def cholesky(matrix: Matrix, floor: float = 0.0) -> Matrix:
 
 def invert_lower(factor: Matrix) -> Matrix:
     size = len(factor)
-    inverse = [[factor[0][0] * 0] * size for _ in range(size)]
+    inverse = _zeros(factor)
     for i in range(size):
         inverse[i][i] = 1 / factor[i][i]
         for j in range(i):

@@ -132,8 +132,13 @@ class Density(ABC):
     cost: float
     """Of one point in a batch; see `triptych.costs`."""
 
+    gradient_work: tuple[float, float] | None = None
+    """The overhead of a call for gradients and the cost of each, if they have been counted."""
+
     error: float = 0.0
     """How far its values may be off, where they are sums over nodes."""
+    blur: float = 0.0
+    """The relative error of its curvature, where that comes from coarse differences."""
     doubtful: bool = False
     """Whether that could move an estimate by a tenth of its standard error."""
     kinks: Kinks | None = None
@@ -155,6 +160,10 @@ class Density(ABC):
     def gradient(self, points: Array) -> tuple[Array, Array]:
         """Values and gradients. The gradients leave out the terms of `kinks`."""
 
+    def slopes(self, points: Array) -> Array:
+        """The gradients alone, which may be quicker."""
+        return self.gradient(points)[1]
+
     def curvature(self, point: Array) -> tuple[float, Array, Array]:
         """The value, gradient and negative Hessian; here by differences of the gradient."""
         found: list[Array] = []
@@ -169,6 +178,10 @@ class Density(ABC):
     @abstractmethod
     def parameters(self, points: Array) -> Array:
         """θ at each point, which may stop short of its latent variables."""
+
+    def draw(self, points: Array, rng: Random) -> Array:
+        """The same for a sampler, with a draw of any part of θ that was integrated out exactly."""
+        return self.parameters(points)
 
     def locate(self, theta: Array) -> Array:
         """The inverse of `parameters`, which a density made only for a sampler need not have."""
@@ -200,11 +213,15 @@ def with_latent(density: Density, points: Array) -> Array:
     return theta if density.latent is None else np.hstack([theta, density.latent.modes(points)])
 
 
+def with_kinks(density: Density, points: Array, gradients: Array) -> Array:
+    if (kinks := density.kinks) is None:
+        return gradients
+    return np.asarray(gradients - kinks.slope * np.sign(points - kinks.at))
+
+
 def gradient_with_kinks(density: Density, points: Array) -> tuple[Array, Array]:
     values, gradients = density.gradient(points)
-    if (kinks := density.kinks) is not None:
-        gradients = gradients - kinks.slope * np.sign(points - kinks.at)
-    return values, gradients
+    return values, with_kinks(density, points, gradients)
 
 
 def differences(
@@ -219,3 +236,15 @@ def differences(
         return np.asarray((values[1:] - values[0]) / 1e-6)
     values = function(point + 1e-4 * np.vstack([0 * point, steps, -steps]))
     return np.asarray(np.subtract(*np.split(values[1:], 2)) / 2e-4)
+
+
+def second_differences(density: Density, point: Array) -> tuple[float, Array, Array]:
+    """`Density.curvature` from one batch of values."""
+    (i, j), steps = np.triu_indices(density.size, 1), np.diag(h := 1e-3 * density.units)
+    moves = np.vstack([steps, steps[i] + steps[j]])
+    values = density.value(point + np.vstack([0 * point, moves, -moves]))
+    ahead, behind = np.split(values[1:] - values[0], 2)
+    alone, paired = np.split(ahead + behind, [density.size])
+    second = np.diag(alone)
+    second[i, j] = second[j, i] = (paired - alone[i] - alone[j]) / 2
+    return float(values[0]), (ahead - behind)[: density.size] / (2 * h), -second / np.outer(h, h)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from triptych.models.protocol.layout import variable_name
 from triptych.models.regression.coordinates import Coordinates
 from triptych.models.regression.joint_prior import JointPrior
 from triptych.models.regression.structure import Structure
-from triptych.models.terms.term import LatentTerm
+from triptych.models.terms.term import Element, LatentTerm
 from triptych.runtime import exclusive
 
 
@@ -29,6 +30,18 @@ def observed_name(structure: Structure) -> str:
     label = structure.recipe.formula.outcome.label
     taken = {"chain", "draw", "observation", *structure.layout.spans}
     return variable_name(f"{label} (observed)" if label in taken else label)
+
+
+def _stacked(entries: Sequence[Any]) -> Tensor:
+    """Scalars and `Element`s as one vector."""
+    parts = [pt.zeros(0)]
+    for vector, run in groupby(entries, lambda x: x.vector if isinstance(x, Element) else None):
+        if vector is None:
+            parts.append(pt.stack([*run]))
+        else:
+            places = [x.place for x in run]
+            parts.append(vector[places[0] : places[-1] + 1])
+    return pt.concatenate(parts)
 
 
 class Declaration:
@@ -54,7 +67,7 @@ class Declaration:
             else:
                 self._whitened(frame, cutpoints)
             effects = self._latent(structure.grouped)
-            self.outputs = [*map(pt.as_tensor, self._theta), *effects, *scales]
+            self.outputs = [_stacked(self._theta), *effects, *scales]
             self._outcome(effects, cutpoints)
 
     def _latent(self, terms: Sequence[LatentTerm]) -> list[Tensor]:
@@ -120,15 +133,18 @@ class Declaration:
         for j in frame.places[k:].tolist():
             own = pm.HalfFlat(f"(gap {j})") if j in cutpoints else theta[j]
             alone.append(own if self._structure.parameters[j].linear else 0.0)
-        values = frame.origin + frame.basis @ pt.concatenate([free, pt.stack(alone)])
+        v = pt.concatenate([free, _stacked(alone)])
+        values = frame.origin[together] + frame.basis[together] @ v
         total = frame.log_determinant + special.gammaln(len(cutpoints) + 1)
         members: dict[Prior, list[int]] = {}
-        for j in together:
-            theta[j], prior = values[j], self._prior.priors[j]
+        for i, j in enumerate(together):
+            theta[j], prior = values[i], self._prior.priors[j]
             if isinstance(prior, Prior) and prior.proper:
                 members.setdefault(prior, []).append(j)
         for prior, places in members.items():
-            total += pm.logp(prior.distribution(), self._prior.mixing[places] @ values).sum()
+            mixing = self._prior.mixing[places]
+            x = mixing @ frame.origin + mixing @ frame.basis @ v
+            total += pm.logp(prior.distribution(), x).sum()
         pm.Potential("(priors)", pt.as_tensor(total))
 
     def free_values(self, theta: Array) -> dict[str, Array]:
@@ -151,7 +167,7 @@ class Declaration:
             self._structure.family,
             self._structure.response,
         )
-        theta = pt.stack(self._theta) if self._theta else pt.zeros(0)
+        theta = _stacked(self._theta)
         latent = pt.concatenate([pt.zeros(0), *(own.ravel() for own in effects)])
         given = structure.arguments(theta, latent, pt.concatenate)
         if cutpoints:  # all of them, so that the density can take any class

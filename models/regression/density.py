@@ -9,6 +9,7 @@ import numpy as np
 
 from triptych.models.distributions.priors import Prior
 from triptych.models.numerics.arrays import Array, Random
+from triptych.models.numerics.ranges import Ranges
 from triptych.models.protocol.density import (
     Density,
     Kinks,
@@ -62,6 +63,7 @@ class RegressionDensity(Density):
             structure.parameters, bounds, structure.least_squares, prior, structure.count, kinked
         )
         self.start, self.units, self.curved = frame.start, frame.units, frame.ranges.curved
+        self._ranges = frame.ranges
         self.cost = likelihood.cost + 30 * self.size
         self._gamma = likelihood.mapping @ frame.origin, likelihood.mapping @ frame.basis
         if prior is not None:
@@ -87,6 +89,26 @@ class RegressionDensity(Density):
         other._likelihood, other.error = likelihood, 0.0
         return other
 
+    @property
+    def moves(self) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+        """γ and the prior's x, each as a shift and a matrix to take v by."""
+        return self._gamma, self._x
+
+    def narrowed(
+        self, gamma: tuple[Array, Array], x: tuple[Array, Array], prior: JointPrior
+    ) -> RegressionDensity:
+        """With other `moves` from fewer leading coordinates, for values and derivatives alone."""
+        other, kept = copy(self), slice(-gamma[1].shape[1], None)
+        other._gamma, other._x, other.prior = gamma, x, prior
+        other.start, other.units, other.curved = (
+            self.start[kept],
+            self.units[kept],
+            self.curved[kept],
+        )
+        other._ranges = Ranges(*self._ranges.bounds[:, kept])
+        other.cost = self._likelihood.cost + 30 * other.size
+        return other
+
     def under(self, priors: list[JointPrior]) -> list[Density]:
         """A path: the same coordinates under each of some priors with the same centres."""
         likelihood, path = self._likelihood, [copy(self) for _ in priors]
@@ -100,15 +122,13 @@ class RegressionDensity(Density):
 
     def gamma(self, points: Array) -> Array:
         """What the likelihood takes."""
-        return np.asarray(
-            self._gamma[0] + self.coordinates.ranges.constrain(points) @ self._gamma[1].T
-        )
+        return np.asarray(self._gamma[0] + self._ranges.constrain(points) @ self._gamma[1].T)
 
     def derivatives(
         self, points: Array, order: int, likelihood: list[Array] | None = None
     ) -> list[Array]:
         """The value and `order` derivatives. `likelihood`, in γ, stands in for the usual one."""
-        ranges = self.coordinates.ranges
+        ranges = self._ranges
         v = ranges.constrain(points)
         shift, matrix = self._gamma
         totals = likelihood or self._likelihood(shift + v @ matrix.T, order)

@@ -6,24 +6,29 @@ import numpy as np
 
 from triptych.models.families.row_density import by_row
 from triptych.models.numerics.arrays import Array
+from triptych.models.regression.repeats import merged, rotated
 from triptych.models.regression.structure import Structure
 
 
 class FittedRows:
-    """Arrays have a row for each fitted row, and a column for each γ."""
+    """Arrays have a row for each row, once repeats are merged, and a column for each γ."""
 
     def __init__(self, structure: Structure) -> None:
-        self.family, self.response = structure.family, structure.response
-        self.predictors, self.mapping = structure.conditioned
+        self.family, (predictors, self.mapping) = structure.family, structure.conditioned
+        plain = structure.is_normal and structure.grouped and not self.family.modelled
+        self.predictors, self.response, self.groupings = (rotated if plain else merged)(
+            predictors, structure.response, [term.grouping for term in structure.grouped]
+        )
+        self._weights = None if (self.response.weights == 1).all() else self.response.weights
 
     def arguments(self, gamma: Array) -> list[Array]:
         """Of each row's density, without latent terms."""
         return [own(gamma, slice(None), by_row=True) for own in self.predictors]
 
     def by_row(self, arguments: list[Array], *wanted: tuple[int, ...]) -> list[Array]:
-        """Each row's ℓ or its derivatives, times its frequency."""
+        """Each row's ℓ or its derivatives, times its frequency; not to be written to."""
         values = by_row(self.family, self.response.y, self.response.size, arguments, *wanted)
-        return [value * self.response.weights[:, None] for value in values]
+        return values if self._weights is None else [x * self._weights[:, None] for x in values]
 
     def by_parameter(self, by_argument: Sequence[Array]) -> Array:
         """The chain rule, from each row's derivative in each argument to a gradient for each γ."""

@@ -86,12 +86,19 @@ class Integration:
     def unidentified(self) -> Unidentified:
         if not self._grouped:
             return Unidentified([], None)
-        return unidentified(self._structure, self._conditional.pattern)
+        return unidentified(self._structure, self._conditional)
 
     def density(
-        self, method: Method, prior: JointPrior | None, guess: Array | None = None
+        self,
+        method: Method,
+        prior: JointPrior | None,
+        guess: Array | None = None,
+        rough: bool = False,
     ) -> RegressionDensity:
+        """A `rough` one is good to a few tenths of a standard error."""
         structure, likelihood = self._structure, self._integrated
+        if rough and isinstance(likelihood, Quadrature):
+            likelihood = Quadrature(likelihood.nesting, slack=100)
         latent: Callable[[RegressionDensity], Latent] | None = None
         if self._grouped:
             latent = partial(GroupEffects, self._conditional)
@@ -100,7 +107,7 @@ class Integration:
             if method == "ml" and not structure.recipe.reml:
                 likelihood = self._likelihood
         idle = self.unidentified.idle if method == "ml" else []
-        if method == "bayes" or not isinstance(self._likelihood, Crossed):
+        if rough or not isinstance(self._likelihood, Crossed):
             return RegressionDensity(structure, likelihood, method, prior, guess, latent, idle)
         density = CorrectedDensity(structure, likelihood, method, prior, guess, latent, idle)
         density.crossed = self._likelihood

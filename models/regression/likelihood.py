@@ -10,11 +10,11 @@ from functools import reduce
 from itertools import combinations_with_replacement
 
 import numpy as np
-import pandas as pd
 from scipy import linalg
 
 from triptych.models.families.row_density import Piece, cases
 from triptych.models.numerics.arrays import Array
+from triptych.models.regression.repeats import distinct, merged
 from triptych.models.regression.response import Response
 from triptych.models.regression.structure import Structure
 from triptych.models.terms.predictor import Constant, Linear, Predictor
@@ -59,35 +59,6 @@ class _Sum:
                 if a != b:
                     results[2][those, these] -= product.T
         return results
-
-
-def _distinct(keys: Array) -> tuple[Array, Array]:
-    """A code for each key, and one row that stands for each code."""
-    codes, distinct = pd.factorize(keys)
-    example = np.empty(len(distinct), dtype=np.intp)
-    example[codes] = np.arange(len(codes))
-    return codes, example
-
-
-def _merge_repeats(predictors: list[Predictor], rows: Response) -> tuple[list[Predictor], Response]:
-    """Identical rows as one row with their total weight, where a sample shows many."""
-    linear = {id(own.matrix): own for own in predictors if isinstance(own, Linear)}.values()
-    columns = [rows.y, rows.size, *(column for own in linear for column in own.matrix)]
-    columns += [np.clip(own.offset, -1e3, 1e3) for own in linear if own.offset is not None]
-    mix = np.random.default_rng(0).uniform(1, 2, len(columns))
-
-    def keys(chosen: slice) -> Array:
-        return np.asarray(sum(x * column[chosen] for x, column in zip(mix, columns, strict=True)))
-
-    sample = keys(slice(None, None, max(1, len(rows.y) // 4000)))
-    if len(np.unique(sample)) > 0.8 * len(sample):
-        return predictors, rows
-    codes, example = _distinct(keys(slice(None)))
-    columns += [own.offset for own in linear if own.offset is not None]
-    if not all((column[example][codes] == column).all() for column in columns):
-        return predictors, rows
-    merged = rows.take(example, np.bincount(codes, rows.weights))
-    return [own.take(example) for own in predictors], merged
 
 
 class Likelihood(ABC):
@@ -151,7 +122,7 @@ class RowLikelihood(Likelihood):
             self._rows = Response(geometry.target, np.ones(size), np.full(size, structure.count))
         else:
             predictors, self.mapping = structure.conditioned
-            self._predictors, self._rows = _merge_repeats(predictors, response)
+            self._predictors, self._rows, _ = merged(predictors, response)
         self._kernels = self._kernel_sums(self._predictors, self._rows)
         self._rest, self._constant = [], 0.0
         for density, chosen in cases(self._family, response.y, response.size):
@@ -174,7 +145,7 @@ class RowLikelihood(Likelihood):
         if not any(piece.reads[:2]):
             rows = rows.take(slice(1), rows.weights.sum(keepdims=True))
         elif self._family.discrete:
-            codes, example = _distinct(rows.y + 1j * rows.size if piece.reads[1] else rows.y)
+            codes, example = distinct(rows.y + 1j * rows.size if piece.reads[1] else rows.y)
             rows = rows.take(example, np.bincount(codes, rows.weights))
         return _Sum(piece, rows, [None if own.varies else own for own in self._predictors])
 

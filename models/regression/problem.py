@@ -62,7 +62,7 @@ class RegressionProblem(Problem):
 
     @cached_property
     def prior(self) -> RegressionPrior:
-        return RegressionPrior(self.structure, partial(self._integration.density, "ml"))
+        return RegressionPrior(self.structure, partial(self._integration.density, "ml", rough=True))
 
     @property
     def covariates(self) -> Covariates:
@@ -98,7 +98,8 @@ class RegressionProblem(Problem):
         prior = self.prior
         if self.structure.shrinkage:
             return shrinkage_plan(self.structure, prior)
-        return chain_plan(self._integration.density("bayes", prior.for_sampling, prior.guess))
+        density = self._integration.density("bayes", prior.for_sampling, prior.guess, rough=True)
+        return chain_plan(density)
 
     def completed(self, theta: Array, rng: Random) -> Array:
         levels, whole = self.structure.absorbed, theta.shape[1] == self.layout.size

@@ -10,7 +10,7 @@ import numpy as np
 from triptych import costs
 from triptych.models.declared import DeclaredDensity
 from triptych.models.protocol.density import Density
-from triptych.models.protocol.plans import Frame, Independence, Nuts, Target
+from triptych.models.protocol.plans import Frame, Hamiltonian, Independence, Target
 from triptych.models.regression.coordinates import Coordinates
 from triptych.models.regression.declaration import Declaration
 from triptych.models.regression.density import RegressionDensity
@@ -19,25 +19,26 @@ from triptych.models.regression.groups.drawn import DrawnEffects
 from triptych.models.regression.groups.effects import GroupEffects
 from triptych.models.regression.groups.joint import JointDensity
 from triptych.models.regression.prior import RegressionPrior
+from triptych.models.regression.row_space import RowSpace
 from triptych.models.regression.structure import Structure
 
 
-def _nuts(density: Density, frames: Sequence[Frame]) -> Nuts:
-    return Nuts(density, None, "round", frames, density.cost < costs.CHEAP_DRAW)
+def _round(density: Density, frames: Sequence[Frame]) -> Hamiltonian:
+    return Hamiltonian(density, None, "round", frames, density.cost < costs.CHEAP_DRAW)
 
 
-def _standardised(density: Density, whole: Standardised, frames: Sequence[Frame]) -> Nuts:
+def _standardised(density: Density, whole: Standardised, frames: Sequence[Frame]) -> Hamiltonian:
     """It is round already, and only distinct modes need starts of their own."""
     modes = (
         density.parameters(np.array([centre for centre, _ in frames])) if len(frames) > 1 else None
     )
     centres = () if modes is None else whole.locate(modes)
-    return _nuts(whole, [(centre, whole.units / 20) for centre in centres])
+    return _round(whole, [(centre, whole.units / 20) for centre in centres])
 
 
-def _with_effects(effects: GroupEffects, frames: Sequence[Frame]) -> Nuts:
+def _with_effects(effects: GroupEffects, frames: Sequence[Frame]) -> Hamiltonian:
     joint = JointDensity(effects, *frames[0])
-    return Nuts(joint, lambda: joint.at, "round")
+    return Hamiltonian(joint, None, "round", (), joint.cost < costs.CHEAP_DRAW, joint.lead)
 
 
 def chain_plan(density: RegressionDensity) -> Independence:
@@ -46,7 +47,10 @@ def chain_plan(density: RegressionDensity) -> Independence:
         return Independence(DrawnEffects(effects), partial(_with_effects, effects))
     lower, upper = structure.bounds
     if not (structure.is_least_squares and lower[-1] < upper[-1] and not density.curved.all()):
-        return Independence(Target(density, True), partial(_nuts, density))
+        seen = RowSpace.of(density) or density
+        target = Target(seen, True)
+        target.promising = seen is density  # with so few rows it is far from normal
+        return Independence(target, partial(_round, seen))
     # Free coefficients and a free sigma make a funnel, which normal priors let us step around.
     assert prior is not None
     if all(getattr(own, "name", "Flat") in ("Normal", "Flat") for own in prior.priors[:-1]):
@@ -57,8 +61,8 @@ def chain_plan(density: RegressionDensity) -> Independence:
     )
 
 
-def shrinkage_plan(structure: Structure, prior: RegressionPrior) -> Nuts:
-    """Compiled, since it takes many steps, and long, since slopes cross slowly to the slab."""
+def shrinkage_plan(structure: Structure, prior: RegressionPrior) -> Hamiltonian:
+    """Long, since slopes cross slowly to the slab."""
     own_axis = np.zeros(len(structure.parameters), dtype=bool)
     own_axis[np.concatenate([term.places for term in structure.shrinkage])] = True
     frame = Coordinates(
@@ -71,4 +75,5 @@ def shrinkage_plan(structure: Structure, prior: RegressionPrior) -> Nuts:
     )
     declaration = Declaration(structure, prior.for_sampling, frame)
     density = DeclaredDensity(declaration.model, declaration.outputs, declaration.free_values)
-    return Nuts(density, density.compiled_gradient, "funnel", full_length=True)
+    in_step = density.batch() is not None
+    return Hamiltonian(density, density.graph, "funnel", (), True, density.flat.leading, in_step)

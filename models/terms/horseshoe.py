@@ -12,18 +12,21 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 
 from triptych.errors import ModelError
 from triptych.models.distributions.priors import HORSESHOE, Prior
+from triptych.models.families.family import LOG_ROOT_TWO_PI
 from triptych.models.numerics.arrays import Array, Random, Tensor
 from triptych.models.protocol.layout import Block, variable_name
 from triptych.models.terms.fixed import Fixed
-from triptych.models.terms.term import Shrinkage
+from triptych.models.terms.term import Element, Shrinkage
 
 NO_MODE = (
     "A horseshoe prior has no MAP: its density is infinite at zero, so the mode would put every "
     "slope there whatever the data say. Use Bayes, or a Laplace prior for a sparse MAP."
 )
+_SLOPE = 1.7
 
 
 def _prior_sd(tau: Any, slab_variance: Any, local: Any) -> Any:
@@ -68,9 +71,6 @@ class Horseshoe(Shrinkage):
     def default_priors(self) -> list[Prior]:
         return []
 
-    def _posterior_sd(self, prior_sd: Any, errors: Array) -> Any:
-        return (prior_sd**-2 + errors[self.places] ** -2) ** -0.5
-
     def draw(self, theta: Array, rng: Random) -> Array:
         scales = [
             prior.law.sample(len(theta) * block.size, prior.values, rng).reshape(len(theta), -1)
@@ -81,25 +81,37 @@ class Horseshoe(Shrinkage):
 
     def declare(self, theta: list[Any], errors: Array | None) -> list[Tensor]:
         pm.modelcontext(None).add_coords(self.latent[-1].coords)
-        scales = [
-            getattr(pm, prior.name)(block.name, **prior.arguments, dims=tuple(block.coords) or None)
-            for block, prior in zip(self.latent, self._hyperpriors, strict=True)
-        ]
-        sd, name, dims = _prior_sd(*scales), f"{self._stem}_z", f"{self._stem}_slope"
+        *shared, last = zip(self.latent, self._hyperpriors, strict=True)
+        scales = [getattr(pm, prior.name)(block.name, **prior.arguments) for block, prior in shared]
+        name, dims = f"{self._stem}_z", f"{self._stem}_slope"
         if errors is None:
-            slopes = pm.Normal(name, dims=dims) * sd
-        else:
-            width = self._posterior_sd(sd, errors)
-            slopes = pm.Flat(name, dims=dims) * width
-            height = pm.logp(pm.Normal.dist(), slopes / sd) + pm.math.log(width / sd)
-            pm.Potential(f"({self._stem})", height)
+            scales.append(pm.HalfCauchy(last[0].name, **last[1].arguments, dims=dims))
+            slopes = pm.Normal(name, dims=dims) * _prior_sd(*scales)
+            for i, j in enumerate(self.places):
+                theta[j] = pm.Deterministic(variable_name(self._names[i]), slopes[i])
+            return scales
+        # With log λ = v √(a + v² / 4), the half-Cauchy makes v all but standard normal.
+        v, z = pm.Flat(f"{self._stem}_v", dims=dims), pm.Flat(name, dims=dims)
+        root = pt.sqrt(_SLOPE + v * v / 4)
+        scales.append(local := pt.exp(v * root))
+        variance = 1 / (1 / pt.square(scales[0] * local) + 1 / scales[1])
+        share = 1 / (1 + variance * errors[self.places] ** -2)
+        jacobian = (root + v * v / (4 * root)) * pt.sqrt(share) / (local + 1 / local)
+        heights = pt.log(jacobian) - z * z * share / 2 + np.log(2 / np.pi) - LOG_ROOT_TWO_PI
+        pm.Potential(f"({self._stem})", heights)
+        slopes = z * pt.sqrt(variance * share)
         for i, j in enumerate(self.places):
-            theta[j] = pm.Deterministic(variable_name(self._names[i]), slopes[i])
+            theta[j] = Element(slopes, i)
         return scales
 
     def free_values(self, theta: Array, latent: Array, errors: Array) -> dict[str, Array]:
-        width = self._posterior_sd(_prior_sd(*np.split(latent, [1, 2], axis=1)), errors)
-        return {f"{self._stem}_z": theta[:, self.places] / width}
+        tau, slab_variance, local = np.split(latent, [1, 2], axis=1)
+        width = (_prior_sd(tau, slab_variance, local) ** -2 + errors[self.places] ** -2) ** -0.5
+        squares = 2 * np.log(local) ** 2 / (np.hypot(_SLOPE, np.log(local)) + _SLOPE)
+        return {
+            f"{self._stem}_z": theta[:, self.places] / width,
+            f"{self._stem}_v": np.sign(local - 1) * np.sqrt(squares),
+        }
 
     def log_prior(self, latent: Array) -> Array:
         pairs = zip(latent.T, self._hyperpriors[:2], strict=False)

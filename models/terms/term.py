@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,13 @@ from triptych.models.protocol.layout import Block
 from triptych.models.terms.geometry import LeastSquares
 from triptych.models.terms.parameters import Parameter
 from triptych.models.terms.predictor import Predictor
+
+
+class Element(NamedTuple):
+    """Of a symbolic vector, left in it so that a graph need not have a node for each."""
+
+    vector: Tensor
+    place: int
 
 
 class Term(ABC):

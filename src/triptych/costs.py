@@ -4,8 +4,10 @@ Costs are rough nanoseconds for one point of a density, worked out from the prob
 never measured, since the same seed must give the same numbers on any machine.
 """
 
+NUMPY_CALL = 2e3
+"""The overhead of one step of a graph."""
 DECLARED_POINT = 1e5
-"""What a point of a PyMC model is taken to cost."""
+"""What a point of a PyMC model is taken to cost, where points are not taken in batches."""
 CHEAP_DRAW = 5e4
 """Below this a fit takes 8,000 draws by default, and above it 4,000."""
 KEPT_VALUES = 200_000_000
@@ -24,7 +26,17 @@ PILOT_RUN, PROPOSAL_BATCH = 1e7, 3e8
 """What is spent on a pilot run of the independence chain, and on one batch of its proposals."""
 PROPOSAL, KEPT_DRAW, KEPT_PARAMETER = 150, 1500, 400
 """The overheads of a proposal, and of checking a kept draw and each of its parameters."""
-NUTS_DRAW, NUTS_POINTS = 1e6, 20
-"""A draw by NUTS costs about that overhead, and that many points."""
-EFFECT_VALUES, EFFECT_DRAWS = 40_000_000, 1000
-"""An effect averages over at most that many rows times draws, but over at least these draws."""
+SETUP, DECLARED_SETUP = 1e7, 4e8
+"""What a regression and a PyMC model cost before their first draw."""
+WALKER_DRAW, WALKER_POINTS = 6e4, 14
+"""A draw by a Hamiltonian walker costs about that overhead, and that many points."""
+TEAM_CALL, LONE_WALKER = 7e5, 5e5
+"""The overhead of a regression's gradients, and the cost past which walkers do not share it."""
+WALKER_OVERHEAD = 2e6
+"""A PyMC model whose gradient has more overhead than this is compiled for NUTS instead."""
+DIFFERENCED = 12
+"""Up to so many coordinates, a sampler's search for the mode of a PyMC model takes values alone."""
+LEADING = 120
+"""How many coordinates' correlations Hamiltonian walkers learn, where there are more."""
+EFFECT_VALUES, PREDICTED_VALUES, FEWEST_DRAWS = 40_000_000, 1_000_000_000, 1000
+"""An effect, and predicted means, take at most that many rows times draws, but these draws."""

@@ -98,6 +98,11 @@ def slices(length: int, step: float) -> list[slice]:
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
 
 
+def threads() -> int:
+    """How many a job may start."""
+    return 1 if _inner.get() else min(os.cpu_count() or 1, 8)
+
+
 def in_threads[T, R](work: Callable[[T], R], items: Sequence[T], elements: float) -> Iterator[R]:
     """`map`, over the cores when `elements` of array work repay it. Results keep their order."""
     if elements < _THREADED_WORK or len(items) < 2 or _inner.get():
@@ -111,7 +116,7 @@ def in_threads[T, R](work: Callable[[T], R], items: Sequence[T], elements: float
         with inner_work():
             return work(item)
 
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
+    pool = ThreadPoolExecutor(threads())
     try:
         yield from pool.map(job, items)
     finally:

@@ -40,9 +40,7 @@ class Conditional(FittedRows):
     def __init__(self, structure: Structure) -> None:
         super().__init__(structure)
         self._terms, self.normal = structure.grouped, structure.is_normal
-        self.pattern = pattern = Pattern(
-            [term.grouping for term in self._terms], structure.absorbed is not None
-        )
+        self.pattern = pattern = Pattern(self.groupings, structure.absorbed is not None)
         self.first_covariance = len(self.mapping) - sum(len(t.parameters) for t in self._terms)
         self._factored: tuple[bytes, Precision] | None = None
         count = len(self.response.y) * len(pattern.moved)
@@ -144,12 +142,24 @@ class Conditional(FittedRows):
             u, best = u + step, value
         return u, precision
 
-    def effects(self, gamma: Array) -> Array:
+    def start(self, gamma: Array, guess: Array | None) -> Array | None:
+        """û at one γ, from which the modes at others nearby are soon found."""
+        if self.normal:
+            return None
+        u = self.mode(self.given(gamma[None]), guess, 1e-6)[0]
+        return u if np.isfinite(u).all() else None
+
+    @property
+    def one_mode(self) -> bool:
+        """Whether û is sure to be the same from any start."""
+        return self.family.unimodal and len(self.pattern.moved) == 1
+
+    def effects(self, gamma: Array, guess: Array | None = None) -> Array:
         """The modes of b, a row for each γ."""
 
         def modes(batch: slice) -> Array:
             given = self.given(gamma[batch])
-            return self.pattern.times(given.Lambda, self.mode(given)[0]).T
+            return self.pattern.times(given.Lambda, self.mode(given, guess)[0]).T
 
         return self.in_batches(modes, len(gamma))
 

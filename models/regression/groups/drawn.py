@@ -43,6 +43,8 @@ class DrawnEffects(Target):
         self._anchor = self._trial = np.zeros(0)
         self._counts: list[int] = []
         """Of each grouping's nodes along an axis; none for the normal law."""
+        cheap = rows.cost < costs.CHEAP_DRAW / (1 if rows.normal else 5)
+        self.promising = cheap or (rows.normal and rows.pattern.tail < 10)
         # Estimated weights have a tail that pilots miss, so they are trusted only while even.
         self.most_thinning = 120 if rows.normal and self.density.cost < costs.CHEAP_DRAW else 8
 
@@ -96,7 +98,7 @@ class DrawnEffects(Target):
         def work(batch: slice) -> Array:
             given = rows.given(gamma[batch])
             centre, precision, W = rows.newton(given, start.repeat(len(gamma[batch]), axis=2))
-            if not rows.family.unimodal or len(pattern.moved) > 1:  # where Newton's steps stray
+            if not rows.one_mode:  # where Newton's steps stray
                 centre, _ = rows.mode(given, centre, 0.03)
             if not rows.normal:
                 centre, precision, W = rows.newton(given, rows.ZLambda(given, centre))

@@ -14,7 +14,7 @@ from scipy import linalg
 
 from triptych.errors import listing
 from triptych.models.numerics.arrays import Array
-from triptych.models.regression.groups.precision import Pattern
+from triptych.models.regression.groups.conditional import Conditional
 from triptych.models.regression.structure import Structure
 from triptych.models.terms.geometry import Geometry
 from triptych.models.terms.grouping import Grouping
@@ -45,9 +45,9 @@ def _entries(structure: Structure) -> Iterator[_Entry]:
                 yield _Entry(t, run.start + i, run.start + j, place, run)
 
 
-def _products(structure: Structure, pattern: Pattern, entries: list[_Entry]) -> Array:
+def _products(structure: Structure, rows: Conditional, entries: list[_Entry]) -> Array:
     """tr(AₐA_b), with the identity last. Slopes are centred as the search has them."""
-    weights, moved = structure.response.weights, len(pattern.moved)
+    weights, moved = rows.response.weights, len(rows.pattern.moved)
     W = np.eye(moved)[:, :, None, None] * weights[:, None]
     centring = [
         linalg.block_diag(*(np.eye(len(c.names)) - c.centre.T for c, _ in term.covariances))
@@ -57,7 +57,7 @@ def _products(structure: Structure, pattern: Pattern, entries: list[_Entry]) -> 
     ]
     sums = {
         (t, u): np.einsum("ia,abc,jb->ijc", centring[t], cells.entries(W)[..., 0], centring[u])
-        for (t, u), cells in pattern.cells.items()
+        for (t, u), cells in rows.pattern.cells.items()
     }
     found = np.full((len(entries) + 1,) * 2, weights.sum())
     for (m, a), (n, b) in combinations_with_replacement(enumerate(entries), 2):
@@ -89,7 +89,7 @@ def _among_the_fixed(structure: Structure, grouping: Grouping, i: int) -> bool:
     return geometry.residual(np.full(len(geometry.means), np.nan))[1] < 1e-5 * float(x.std())
 
 
-def unidentified(structure: Structure, pattern: Pattern) -> Unidentified:
+def unidentified(structure: Structure, rows: Conditional) -> Unidentified:
     (lower, upper), names = structure.bounds, [parameter.name for parameter in structure.parameters]
     every = list(_entries(structure))
     zero = {(a.t, a.i) for a in every if a.i == a.j and upper[a.place] == 0}
@@ -117,7 +117,7 @@ def unidentified(structure: Structure, pattern: Pattern) -> Unidentified:
     free = [a for a in free if a.place not in idle]
     noise = [j for j, own in structure.plain.items() if structure.is_normal and lower[j] < upper[j]]
     places = [*(a.place for a in free), *noise]
-    products = _products(structure, pattern, free)[: len(places), : len(places)]
+    products = _products(structure, rows, free)[: len(places), : len(places)]
     # An entry that no group has both columns of is idle too, but the search copes with that.
     present = products.diagonal() > 0
     scales = products.diagonal()[present] ** -0.5

@@ -17,22 +17,29 @@ from triptych.models.regression.likelihood import Likelihood
 
 
 class Laplace(Likelihood):
-    def __init__(self, conditional: Conditional) -> None:
+    """`guess` starts the search for û."""
+
+    def __init__(self, conditional: Conditional, guess: Array | None = None) -> None:
         self._rows, self.mapping, self.cost = conditional, conditional.mapping, conditional.cost
+        self._guess = guess
+
+    def near(self, gamma: Array) -> "Laplace":
+        rows = self._rows
+        return Laplace(rows, rows.start(gamma, self._guess)) if rows.one_mode else self
 
     def __call__(self, gamma: Array, order: int = 0) -> list[Array]:
         """Values and, at `order` 1, gradients."""
         rows = self._rows
         if order:
             # Later points are near the first, whose mode starts theirs.
-            guess = None if rows.normal or len(gamma) == 1 else rows.mode(rows.given(gamma[:1]))[0]
+            guess = self._guess if len(gamma) == 1 else rows.start(gamma[0], self._guess)
             found = rows.in_batches(
                 lambda own: self._with_gradient(gamma[own], guess), len(gamma), 4 * self.cost
             )
             return [found[:, 0].copy(), found[:, 1:]]
 
         def values_of(batch: slice) -> Array:
-            u, precision = rows.mode(given := rows.given(gamma[batch]))
+            u, precision = rows.mode(given := rows.given(gamma[batch]), self._guess)
             return np.asarray(rows.penalised(given, u) - precision.log_determinant / 2)
 
         return [rows.in_batches(values_of, len(gamma))]

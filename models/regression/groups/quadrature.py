@@ -21,34 +21,45 @@ from triptych.models.regression.likelihood import Likelihood
 
 
 class Quadrature(Likelihood):
-    """With a rung of the ladder for each grouping; without, each batch of γ finds its own."""
+    """With a rung of the ladder for each grouping; without, each batch of γ finds its own.
+
+    `slack` multiplies the tolerance, for a search whose answer is only a guide.
+    """
 
     def __init__(
-        self, nesting: Nesting, rungs: Sequence[int] | None = None, error: float = 0.0
+        self,
+        nesting: Nesting,
+        rungs: Sequence[int] | None = None,
+        error: float = 0.0,
+        guess: Array | None = None,
+        slack: float = 1.0,
     ) -> None:
-        self._nesting, self._rows, self._rungs = nesting, nesting.rows, rungs
+        self._guess, self._slack = guess, slack
+        self.nesting, self._rows, self._rungs = nesting, nesting.rows, rungs
         self.mapping, self.error = self._rows.mapping, error
         self.cost = self._rows.cost + self._cost(rungs or [2] * len(nesting.shapes))
         # A change of this size in the log likelihood moves an estimate by about 0.01 of its sd.
         dimensions, groups = sum(k for k, _ in nesting.shapes), nesting.shapes[0][1]
-        self._tolerance = (1e-4, 5e-4, 2e-3)[min(dimensions, 3) - 1] * math.sqrt(groups)
+        self._tolerance = (1e-4, 5e-4, 2e-3)[min(dimensions, 3) - 1] * math.sqrt(groups) * slack
         self._lowest = [int(dimensions < 4)] * len(nesting.shapes)  # three nodes bend the gradient
         self.doubtful = error > 30 * self._tolerance
 
     def _cost(self, rungs: Sequence[int]) -> float:
-        counts = (node_count(k, r) for (k, _), r in zip(self._nesting.shapes, rungs, strict=True))
+        counts = (node_count(k, r) for (k, _), r in zip(self.nesting.shapes, rungs, strict=True))
         return 2 * len(self._rows.response.y) * self._rows.family.row_cost * math.prod(counts)
 
     def _nodes(self, rungs: Sequence[int]) -> list[Nodes]:
-        return [fixed_nodes(k, r) for (k, _), r in zip(self._nesting.shapes, rungs, strict=True)]
+        return [fixed_nodes(k, r) for (k, _), r in zip(self.nesting.shapes, rungs, strict=True)]
 
     def _integral(self, gamma: Array, guess: Array | None = None) -> Integral:
         given = self._rows.given(gamma)
-        return Integral(self._nesting, given, *self._rows.mode(given, guess, 1e-6))
+        return Integral(self.nesting, given, *self._rows.mode(given, guess, 1e-6))
 
     def _affordable(self, rungs: Sequence[int]) -> bool:
         lowest = self._cost(self._lowest)
-        return max(rungs) < len(COUNTS) and self._cost(rungs) < max(costs.QUADRATURE, 14 * lowest)
+        return max(rungs) < len(COUNTS) and self._cost(rungs) < max(
+            costs.QUADRATURE / self._slack**0.5, 14 * lowest
+        )
 
     def _climb(self, integral: Integral, start: Sequence[int]) -> tuple[list[int], float, Array]:
         """The rungs that suffice or can be afforded, the error left, and the best values found."""
@@ -79,8 +90,15 @@ class Quadrature(Likelihood):
     def near(self, gamma: Array) -> Quadrature:
         """Starting just below the present rungs, so that it can also come down again."""
         start = [max(r - 1, self._lowest[0]) for r in self._rungs or self._lowest]
-        rungs, error, _ = self._climb(self._integral(gamma[None]), start)
-        return Quadrature(self._nesting, rungs, max(error, self._tolerance))
+        guess = self._rows.start(gamma, self._guess)
+        rungs, error, _ = self._climb(self._integral(gamma[None], guess), start)
+        return Quadrature(
+            self.nesting,
+            rungs,
+            max(error, self._tolerance),
+            guess if self._rows.one_mode else None,
+            self._slack,
+        )
 
     def rough(self, count: int) -> Likelihood | None:
         """Laplace's, where there will be searches from several starts, or the nodes are many."""
@@ -89,7 +107,7 @@ class Quadrature(Likelihood):
 
     def __call__(self, gamma: Array, order: int = 0) -> list[Array]:
         rows, rungs = self._rows, self._rungs
-        guess = rows.mode(rows.given(gamma[:1]), None, 1e-6)[0] if len(gamma) > 1 else None
+        guess = self._guess if len(gamma) == 1 else rows.start(gamma[0], self._guess)
 
         def work(batch: slice) -> Array:
             integral = self._integral(gamma[batch], guess)

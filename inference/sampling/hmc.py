@@ -1,0 +1,80 @@
+"""Sampling by Hamiltonian walkers. Each chain is the draws of some of them, end to end."""
+
+import math
+
+import numpy as np
+
+from triptych import costs
+from triptych.errors import Finding
+from triptych.inference.sampling.sample import Sample
+from triptych.inference.sampling.settings import Sampling
+from triptych.inference.sampling.walkers import Walkers
+from triptych.models.numerics.arrays import Array, Random
+from triptych.models.protocol.density import Density
+from triptych.models.protocol.plans import Hamiltonian
+from triptych.models.protocol.problem import Problem
+from triptych.runtime import progress
+
+_ROUNDS, _MOST_WATCHED = 5, 200
+
+
+def _teams(density: Density, chains: int, draws: int) -> tuple[int, int]:
+    """How many teams there are, and walkers in each. A team shares its calls, and has a thread."""
+    overhead, cost = density.gradient_work or (costs.TEAM_CALL, density.cost)
+    if cost > costs.LONE_WALKER:
+        return chains * math.ceil(4 / chains), 1
+    walkers = max(16, min(int(6 * overhead / cost), chains * draws // 60, 128))
+    teams = 2 if cost * walkers > 3 * overhead else 1
+    return teams, chains * math.ceil(walkers / teams / chains)
+
+
+def _apart(theta: Array) -> bool:
+    """Whether some walker keeps far from the others, which joined chains could hide."""
+    least, low, middle, high, most = np.quantile(theta, [0.05, 0.16, 0.5, 0.84, 0.95], axis=1)
+    centre, width = np.median(middle, axis=0), np.median(high - low, axis=0)
+    return bool((np.maximum(least - centre, centre - most) > 1.5 * width).any())
+
+
+def _drifting(theta: Array) -> bool:
+    """Whether the walkers were still on their way together, which joined chains could hide too."""
+    above, early = theta > np.median(theta, axis=(0, 1)), theta.shape[1] // 5
+    gaps = above[:, :early].mean(axis=1) - above[:, early:].mean(axis=1)
+    errors = gaps.std(axis=0, ddof=1) / np.sqrt(len(gaps))
+    return len(gaps) >= 12 and bool((np.abs(gaps.mean(axis=0)) > 4.5 * errors).any())
+
+
+def by_hmc(problem: Problem, plan: Hamiltonian, sampling: Sampling, rng: Random) -> Sample | None:
+    """None if the walkers would mix badly, or did, unless the user insists on them."""
+    chains, forced = sampling.chains, sampling.sampler == "hmc"
+    draws = sampling.length(plan.full_length, problem.layout.size)
+    walkers = Walkers(plan, *_teams(plan.density, chains, draws), rng)
+    if not (walkers.warm_up() or forced):
+        return None
+    each, thin, found = math.ceil(draws * chains / walkers.count), 1, dict[str, Array]()
+    for _ in range(_ROUNDS):
+        if not found:
+            with progress("Sampling", each) as advance:
+                found = walkers.run(each, thin, advance)
+        else:  # as far again, and every other draw of the whole
+            with progress("Sampling further", each // 2) as advance:
+                later = walkers.run(each // 2, thin := 2 * thin, advance)
+            for name, x in found.items():
+                for old, new in zip(x, later[name], strict=True):
+                    old[:] = np.concatenate([old[::2], new])
+        joined = {k: x.reshape(chains, -1, *x.shape[2:])[:, :draws] for k, x in found.items()}
+        theta = joined.pop("theta")
+        sample = Sample.checked(problem, "hmc", theta, joined, rng)
+        shown = np.flatnonzero(problem.layout.shown[: theta.shape[2]])[:_MOST_WATCHED]
+        ess = np.nanmin(sample.checks[1:3], initial=np.inf)
+        agree = np.nanmax(sample.checks[0], initial=1) < 1.01 and ess > min(
+            800, chains * draws / 2.4
+        )
+        if each > 20 and _drifting(found["theta"][:, :, shown]):
+            found = {}
+        elif (agree or chains * draws < 900) and not (
+            each > 20 and _apart(found["theta"][:, :, shown])
+        ):
+            return sample
+    message = 'The Hamiltonian walkers mixed badly on this posterior. Use sampler="auto" or "nuts".'
+    sample.findings = (Finding("unreliable", message),)
+    return sample if forced else None

@@ -1,0 +1,101 @@
+"""Hamiltonian Monte Carlo (Neal 2011) for many walkers in step, which share each gradient's call.
+
+The posterior is split into a standard normal, whose flow is an exact rotation, and a remainder that
+kicks the momentum (Shahbaba et al. 2014). So the nearer it is to normal, the longer a step can be.
+Arrays end with an axis of walkers.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from triptych.inference.sampling.metric import Metric
+from triptych.models.numerics.arrays import Array, Random
+from triptych.models.protocol.density import Density, gradient_with_kinks, with_kinks
+
+_FAILED = 7.0  # an error in the energy past which a trajectory is retraced with finer steps
+_FINER, _RETRIES = 3, 3
+
+
+class State(NamedTuple):
+    z: Array
+    height: Array
+    slope: Array
+
+    def take(self, walkers: Array | slice) -> State:
+        return State(*(x[..., walkers] for x in self))
+
+    def put(self, walkers: Array, other: State) -> None:
+        for x, new in zip(self, other, strict=True):
+            x[..., walkers] = new
+
+
+class Move(NamedTuple):
+    state: State
+    chance: Array
+    """Of accepting the first trajectory."""
+    failed: Array
+    """Whether the steps were far too long for it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Flow:
+    density: Density
+    metric: Metric
+
+    def at(self, z: Array) -> State:
+        points = self.metric.points(z, widths := self.metric.widths(z)).T
+        heights, gradients = gradient_with_kinks(self.density, points)
+        heights = heights + self.metric.log_jacobian(z)
+        return State(z, heights, self.metric.slopes(gradients.T, z, widths))
+
+    def slopes(self, z: Array) -> Array:
+        points = self.metric.points(z, widths := self.metric.widths(z)).T
+        gradients = with_kinks(self.density, points, self.density.slopes(points))
+        return self.metric.slopes(gradients.T, z, widths)
+
+    def _follow(
+        self, start: State, momentum: Array, step: Array, steps: int
+    ) -> tuple[State, Array, Array]:
+        """The end, its momentum reversed, and the log of the ratio that accepts it."""
+        z, cos, sin = start.z, np.cos(step), np.sin(step)
+        p = momentum + step / 2 * (start.slope + z)
+        for left in reversed(range(steps)):
+            z, p = z * cos + p * sin, p * cos - z * sin
+            if left:
+                p += step * (self.slopes(z) + z)
+        state = self.at(z)
+        p += step / 2 * (state.slope + z)
+        kinetic = np.einsum("iw,iw->w", momentum, momentum) - np.einsum("iw,iw->w", p, p)
+        return state, -p, state.height - start.height + kinetic / 2
+
+    def move(self, state: State, step: Array, steps: int, rng: Random, retry: bool) -> Move:
+        """One transition. With `retry`, a trajectory that fails is traced again with finer steps.
+
+        That counts only if every coarser one also fails on the way back, which keeps detailed
+        balance (Bou-Rabee, Carpenter and Marsden 2024). So a narrow region is visited, not skipped.
+        """
+        momentum = np.asarray(rng.standard_normal(state.z.shape))
+        bar = -rng.standard_exponential(len(step))
+        end, _, ratio = self._follow(state, momentum, step, steps)
+        failed = ~(np.abs(ratio) < _FAILED)
+        taken = (ratio > bar) & ~(failed if retry else np.isinf(ratio))
+        state = State(*(np.where(taken, new, old) for new, old in zip(end, state, strict=True)))
+        chance = np.nan_to_num(np.exp(np.minimum(ratio, 0)))
+        for level in range(1, 1 + _RETRIES * retry):
+            if not len(own := np.flatnonzero(failed)):
+                break
+            finer = _FINER**level
+            end, back, ratio = self._follow(
+                state.take(own), momentum[:, own], step[own] / finer, steps * finer
+            )
+            failed[own] = ~(np.abs(ratio) < _FAILED)
+            taken = (ratio > bar[own]) & ~failed[own]
+            for coarser in (_FINER**i for i in range(level) if taken.any()):
+                ratio = self._follow(end, back, step[own] / coarser, steps * coarser)[2]
+                taken &= ~(np.abs(ratio) < _FAILED)
+            state.put(own[taken], end.take(taken))
+        return Move(state, chance, failed)
