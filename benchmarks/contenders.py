@@ -43,10 +43,10 @@ def _smallest_ess(idata):
     return min(float(x.min()) for x in az.ess(idata, var_names=names).data_vars.values())
 
 
-def _nutpie(model, seed, adaptation):
+def _nutpie(model, seed, adaptation, **compiling):
     import nutpie
 
-    compiled, start = nutpie.compile_pymc_model(model), time.perf_counter()
+    compiled, start = nutpie.compile_pymc_model(model, **compiling), time.perf_counter()
     idata = nutpie.sample(compiled, chains=4, seed=seed, adaptation=adaptation, progress_bar=False)
     return Run(lambda: _smallest_ess(idata), time.perf_counter() - start)
 

@@ -11,18 +11,15 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from datasets import DISTRIBUTIONAL, FAMILIES, GROUPS, REGRESSIONS
+from datasets import DISTRIBUTIONAL, FAMILIES, HARD, REGRESSIONS
+from multilevel import HELD_OUT, TUNED
 
 MILLION = "simulated logistic, 1,000,000 × 20"
 
 
 def measure(*task):
-    """A task's repeats, or a word for why there are none."""
-    if (
-        options.alone
-        and not {"triptych", "triptych_ml"} & set(task)
-        and {"bambi", "pymc", "lme4"} & set(task)
-    ):
+    """A row of repeats for each of a task's figures, or a word for why there are none."""
+    if options.alone and {"bambi", "pymc", "pymc_diag", "lme4", "glmm"} & set(task):
         return "skipped"
     command = [sys.executable, Path(__file__).with_name("tasks.py"), *task]
     with subprocess.Popen(
@@ -37,10 +34,8 @@ def measure(*task):
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
             printed, reason = process.communicate()[0], f"over {options.limit:g} s"
-    values = [
-        float(line.split()[1]) for line in printed.splitlines() if line.startswith("measured")
-    ]
-    return np.array(values) if values else reason
+    values = [line.split()[1:] for line in printed.splitlines() if line.startswith("measured")]
+    return np.array(values, float).T if values else reason
 
 
 def number(value):
@@ -48,17 +43,16 @@ def number(value):
 
 
 def middle(values):
-    return values if isinstance(values, str) else number(np.median(values))
+    return values if isinstance(values, str) else number(np.median(values[0]))
 
 
-def ratio(top, bottom):
-    """Of the medians, with the range that the repeats allow."""
+def ratio(top, bottom, figure=0):
+    """Of the medians, with the range that any repeats allow."""
     if isinstance(top, str) or isinstance(bottom, str):
         return "–"
-    return (
-        f"{number(np.median(top) / np.median(bottom))} "
-        f"({number(top.min() / bottom.max())}–{number(top.max() / bottom.min())})"
-    )
+    top, bottom = top[0], bottom[figure]
+    reach = f" ({number(top.min() / bottom.max())}–{number(top.max() / bottom.min())})"
+    return number(np.median(top) / np.median(bottom)) + reach * (len(top) + len(bottom) > 2)
 
 
 def line(*cells):
@@ -71,15 +65,16 @@ def heading(*cells):
     line(*["---"] * len(cells))
 
 
-def sampling(cases, peers):
-    heading("Smallest bulk ESS a second", "triptych", *peers, "Ratio to the fastest", "Target")
+def sampling(cases, *peers):
+    """Against the faster of the peers."""
+    heading("Smallest bulk ESS a second", "triptych", "Peer", "Ratio", "To its sampling", "Target")
     for name, case in cases.items():
         if options.match in name:
             ours, *theirs = (measure("ess_per_second", who, name) for who in ("triptych", *peers))
-            fastest = max(
-                theirs, key=lambda values: 0 if isinstance(values, str) else np.median(values)
-            )
-            line(name, *map(middle, [ours, *theirs]), ratio(ours, fastest), case.target)
+            peer = max(theirs, key=lambda x: 0 if isinstance(x, str) else np.median(x[0]))
+            mine = middle(ours) + ", unconverged" * (not isinstance(ours, str) and 0 in ours[2])
+            alone = ratio(ours, peer, 1).split()[0]
+            line(name, mine, middle(peer), ratio(ours, peer), alone, case.target)
 
 
 def timings(title, rows):
@@ -202,10 +197,11 @@ def footprints():
 
 
 SUITES = {
-    "regressions": lambda: sampling(REGRESSIONS, ["bambi", "pymc"]),
-    "families": lambda: sampling(FAMILIES, ["bambi", "pymc"]),
-    "distributional": lambda: sampling(DISTRIBUTIONAL, ["bambi", "pymc"]),
-    "groups": lambda: sampling(GROUPS, ["bambi"]),
+    "regressions": lambda: sampling(REGRESSIONS, "pymc"),
+    "families": lambda: sampling(FAMILIES | DISTRIBUTIONAL, "pymc"),
+    "hard": lambda: sampling(HARD, "pymc", "pymc_diag"),
+    "tuned": lambda: sampling(TUNED, "bambi"),
+    "held-out": lambda: sampling(HELD_OUT, "bambi"),
     "likelihood": likelihood,
     "workflows": workflows,
     "footprints": footprints,
@@ -216,7 +212,7 @@ if __name__ == "__main__":
     parser.add_argument("suites", nargs="*", choices=[*SUITES], help="all by default")
     parser.add_argument("--match", default="", help="only the rows whose name holds this text")
     parser.add_argument("--limit", type=float, default=60, help="seconds for each process")
-    parser.add_argument("--alone", action="store_true", help="skip Bambi, PyMC and lme4")
+    parser.add_argument("--alone", action="store_true", help="skip the slow peers")
     options = parser.parse_args()
     for suite in options.suites or SUITES:
         SUITES[suite]()

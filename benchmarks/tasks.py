@@ -1,6 +1,6 @@
 """One measurement, in a process of its own: `python tasks.py TASK ARGUMENT...`.
 
-A task yields a number for each repeat, which is printed at once, so that a time limit loses only
+A task yields its figures for each repeat, which are printed at once, so that a time limit loses only
 the repeat that it interrupts.
 """
 
@@ -41,15 +41,16 @@ def peak_gigabytes():
 
 
 def ess_per_second(contender, name):
+    """Of the whole call and of its sampling alone, and whether it converged."""
     fit, case = getattr(contenders, contender), CASES[name]
-    fit(case, case.data(0, warm_up=True), 0)
-    for seed in (1, 2, 3):
-        data, start = case.data(seed), time.perf_counter()
-        smallest_ess = fit(case, data, seed)
+    for seed in range(4):
+        data, start = case.data(seed, warm_up=not seed), time.perf_counter()
+        run = fit(case, data, seed)
         elapsed = time.perf_counter() - start
-        yield smallest_ess() / elapsed
-        if elapsed > 10:  # one slow fit is enough
-            break
+        if seed or elapsed > 30:  # where warming up hardly matters
+            yield (ess := run.smallest_ess()) / elapsed, ess / run.sampling, run.converged
+            if elapsed > 5:  # one slow fit is enough
+                break
 
 
 def ml_seconds(contender, name):
@@ -265,4 +266,4 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     for value in globals()[sys.argv[1]](*sys.argv[2:]):
-        print("measured", float(value), flush=True)
+        print("measured", *np.array(value, float, ndmin=1), flush=True)

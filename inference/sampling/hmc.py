@@ -10,22 +10,11 @@ from triptych.inference.sampling.sample import Sample
 from triptych.inference.sampling.settings import Sampling
 from triptych.inference.sampling.walkers import Walkers
 from triptych.models.numerics.arrays import Array, Random
-from triptych.models.protocol.density import Density
 from triptych.models.protocol.plans import Hamiltonian
 from triptych.models.protocol.problem import Problem
 from triptych.runtime import progress
 
 _ROUNDS, _MOST_WATCHED = 5, 200
-
-
-def _teams(density: Density, chains: int, draws: int) -> tuple[int, int]:
-    """How many teams there are, and walkers in each. A team shares its calls, and has a thread."""
-    overhead, cost = density.gradient_work or (costs.TEAM_CALL, density.cost)
-    if cost > costs.LONE_WALKER:
-        return chains * math.ceil(4 / chains), 1
-    walkers = max(16, min(int(6 * overhead / cost), chains * draws // 60, 128))
-    teams = 2 if cost * walkers > 3 * overhead else 1
-    return teams, chains * math.ceil(walkers / teams / chains)
 
 
 def _apart(theta: Array) -> bool:
@@ -43,11 +32,20 @@ def _drifting(theta: Array) -> bool:
     return len(gaps) >= 12 and bool((np.abs(gaps.mean(axis=0)) > 4.5 * errors).any())
 
 
+def _enough(sample: Sample, ess: float) -> bool:
+    """A short run was asked for as such, and could not tell."""
+    count = len(sample.flat)
+    agree = np.nanmax(sample.checks[0], initial=1) < 1.01
+    return count < 900 or bool(
+        agree and np.nanmin(sample.checks[1:3], initial=np.inf) > min(ess, count / 2.4)
+    )
+
+
 def by_hmc(problem: Problem, plan: Hamiltonian, sampling: Sampling, rng: Random) -> Sample | None:
     """None if the walkers would mix badly, or did, unless the user insists on them."""
     chains, forced = sampling.chains, sampling.sampler == "hmc"
     draws = sampling.length(plan.full_length, problem.layout.size)
-    walkers = Walkers(plan, *_teams(plan.density, chains, draws), rng)
+    walkers = Walkers(plan, chains, draws, rng)
     if not (walkers.warm_up() or forced):
         return None
     each, thin, found = math.ceil(draws * chains / walkers.count), 1, dict[str, Array]()
@@ -64,17 +62,15 @@ def by_hmc(problem: Problem, plan: Hamiltonian, sampling: Sampling, rng: Random)
         joined = {k: x.reshape(chains, -1, *x.shape[2:])[:, :draws] for k, x in found.items()}
         theta = joined.pop("theta")
         sample = Sample.checked(problem, "hmc", theta, joined, rng)
-        shown = np.flatnonzero(problem.layout.shown[: theta.shape[2]])[:_MOST_WATCHED]
-        ess = np.nanmin(sample.checks[1:3], initial=np.inf)
-        agree = np.nanmax(sample.checks[0], initial=1) < 1.01 and ess > min(
-            800, chains * draws / 2.4
-        )
-        if each > 20 and _drifting(found["theta"][:, :, shown]):
+        watched = np.flatnonzero(problem.layout.shown[: theta.shape[2]])[:_MOST_WATCHED]
+        dear = walkers.cost * each * thin > costs.DEAR_RUN
+        if each > 20 and _drifting(found["theta"][:, :, watched]):
             found = {}
-        elif (agree or chains * draws < 900) and not (
-            each > 20 and _apart(found["theta"][:, :, shown])
-        ):
-            return sample
+        elif not (each > 20 and _apart(found["theta"][:, :, watched])):
+            if _enough(sample, 400 if dear else 800):
+                return sample
+            if walkers.cost * each * thin > costs.LONGEST_RUN:  # its checks will say what it lacks
+                return sample
     message = 'The Hamiltonian walkers mixed badly on this posterior. Use sampler="auto" or "nuts".'
     sample.findings = (Finding("unreliable", message),)
     return sample if forced else None

@@ -54,35 +54,33 @@ def run_chains(
 
     Each chain has its own random stream, and starts from its own draw of the proposal.
     """
-    length, width = (
-        draws + _WARM_UP,
-        target.weigh(proposal.mean[None], np.random.default_rng(0))[1].shape[1],
-    )
+    width = target.weigh(proposal.mean[None], np.random.default_rng(0))[1].shape[1]
     batch = np.clip(
         costs.PROPOSAL_BATCH / (target.density.cost + 1),
         128 if target.batched_gradients else 4,
         2**21 / width,
     )
-    theta, rates, every = np.empty((chains, length, width)), np.empty((chains, length)), []
-    with progress("Sampling", chains * length) as advance:
+    theta, rates, every = np.empty((chains, draws, width)), np.empty((chains, draws)), []
+    warm_up = _WARM_UP if target.density.cost < costs.COSTLY_CURVATURE else _WARM_UP // 3
+    with progress("Sampling", chains * (warm_up + draws)) as advance:
         for chain, stream in enumerate(rng.spawn(chains)):
             state, weight = np.full(width, np.nan), -np.inf
-            for part in slices(length, batch / thin):
+            for part in slices(warm_up + draws, batch / thin):
                 points, log_proposal = proposal.draw((part.stop - part.start) * thin, stream)
                 heights, proposed = target.weigh(points, stream)
                 every.append(log_weights := heights - log_proposal)
                 path = _walk(log_weights, weight, stream)
-                kept = path[thin - 1 :: thin]
-                theta[chain, part] = np.where(kept[:, None] < 0, state, proposed[kept])
-                rates[chain, part] = (path == np.arange(len(path))).reshape(-1, thin).mean(axis=1)
+                early = max(warm_up - part.start, 0)
+                kept = path[thin - 1 :: thin][early:]
+                own = slice(at := part.start + early - warm_up, at + len(kept))
+                theta[chain, own] = np.where(kept[:, None] < 0, state, proposed[kept])
+                accepted = (path == np.arange(len(path))).reshape(-1, thin)
+                rates[chain, own] = accepted[early:].mean(axis=1)
                 if path[-1] >= 0:
                     state, weight = proposed[path[-1]], log_weights[path[-1]]
-                advance(len(kept))
-    statistics = {
-        "acceptance_rate": rates[:, _WARM_UP:],
-        "diverging": np.zeros((chains, draws), bool),
-    }
-    return theta[:, _WARM_UP:], statistics, Weights(np.concatenate(every))
+                advance(part.stop - part.start)
+    statistics = {"acceptance_rate": rates, "diverging": np.zeros((chains, draws), bool)}
+    return theta, statistics, Weights(np.concatenate(every))
 
 
 def by_independence(

@@ -135,6 +135,8 @@ def refitted(metric: Metric, z: Array, slopes: Array, coupling: Coupling | None)
     scales = _balanced(z, slopes)
     own = z[lead] / scales[lead, None]
     turn = _turn(own, slopes[lead] * scales[lead, None])
+    # A coordinate that is wider than its curvature says, as a group sd is, would mix the slowest.
+    turn *= np.clip(np.linalg.solve(turn, own).std(axis=1), 1, 2) ** 1.5
     root, others = scales[lead, None] * turn, scales * (metric.scales != 0)
 
     # The mean gradient corrects the mean draw. The old map is then expanded about that centre.

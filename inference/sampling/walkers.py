@@ -12,17 +12,33 @@ from triptych import costs
 from triptych.inference.sampling.metric import Coupling, Metric, refitted, trusted_mean
 from triptych.inference.sampling.trajectories import Flow, Move, State
 from triptych.models.numerics.arrays import Array, Random
+from triptych.models.protocol.density import Density
 from triptych.models.protocol.plans import Hamiltonian
 from triptych.runtime import in_threads, slices
 
 _ACCEPTED, _MOST_STEPS, _MOST_WINDOWS = 0.86, 128, 10
-_LENGTH = 1.9  # of a trajectory, in sds: a little over the quarter turn that forgets its start
-_PROBED = 16  # walkers
+_LENGTH = 2.1  # of a trajectory, in sds: a little over the quarter turn that forgets its start
+_PROBES = 1200  # gradients, to learn how the other coordinates follow the lead
 _REMEMBERED = 10_000_000  # values, in a window of the warm-up
 
 
+def _gradient_work(density: Density) -> tuple[float, float]:
+    return density.gradient_work or (costs.TEAM_CALL, density.cost)
+
+
+def _teams(density: Density, chains: int, draws: int) -> tuple[int, int]:
+    """How many teams there are, and walkers in each. A team shares its calls, and has a thread."""
+    overhead, cost = _gradient_work(density)
+    if cost > costs.LONE_WALKER:
+        return chains * math.ceil(4 / chains), 1
+    walkers = max(16, min(int(6 * overhead / cost), chains * draws // 60, 128))
+    teams = 2 if cost * walkers > 3 * overhead else 1
+    return teams, chains * math.ceil(walkers / teams / chains)
+
+
 class Walkers:
-    def __init__(self, plan: Hamiltonian, teams: int, size: int, rng: Random) -> None:
+    def __init__(self, plan: Hamiltonian, chains: int, draws: int, rng: Random) -> None:
+        teams, size = _teams(plan.density, chains, draws)
         density, self._rng, self._streams = plan.density, rng, rng.spawn(teams)
         self._round, self._teams = plan.shape == "round", slices(teams * size, size)
         if plan.frames:
@@ -53,6 +69,12 @@ class Walkers:
     def steps(self) -> int:
         return max(2, math.ceil(self.length / self.step - 0.3))
 
+    @property
+    def cost(self) -> float:
+        """Of one move by every walker."""
+        overhead, each = _gradient_work(self.flow.density)
+        return (self.count * each + len(self._teams) * overhead) * min(self.steps, _MOST_STEPS)
+
     def _move(self, team: int, steps: int, shares: Array | None = None) -> Move:
         """Steps vary by walker, so that none resonates. In the warm-up each has a share of them."""
         rng, own = self._streams[team], self._teams[team]
@@ -81,9 +103,10 @@ class Walkers:
         self.step = float(np.exp(np.mean(logs[len(logs) // 2 :])))
         return State(*(np.concatenate(x, axis=-1) for x in zip(*seen, strict=True)))
 
-    def _coupling(self) -> Coupling | None:
-        """By differences, at a few walkers."""
-        lead, (z, _, slope) = self.flow.metric.lead, self._gathered().take(slice(_PROBED))
+    def _coupling(self, seen: State) -> Coupling | None:
+        """By differences, at the latest states."""
+        lead = self.flow.metric.lead
+        z, _, slope = seen.take(slice(-max(min(_PROBES // len(lead), 4 * self.count), 16), None))
         if len(lead) == len(z):
             return None
 
@@ -114,7 +137,7 @@ class Walkers:
 
     def warm_up(self) -> bool:
         """Refit the metric after each window until it settles, and say whether it did."""
-        moves = math.ceil(max(6, 100 / self.count))
+        moves, before = math.ceil(max(6, 100 / self.count)), np.inf
         self._window(moves // 2 if self._round else 2 * moves, 8)
         for window in range(_MOST_WINDOWS):
             if (lost := self._stragglers()).any():
@@ -125,14 +148,13 @@ class Walkers:
             old = self.flow.metric
             if not np.isfinite(seen.slope).all():
                 return False
-            metric, change, widest = refitted(old, seen.z, seen.slope, self._coupling())
-            self.flow, self.length = (
-                Flow(self.flow.density, metric),
-                widest * _LENGTH,
-            )
+            metric, change, widest = refitted(old, seen.z, seen.slope, self._coupling(seen))
+            self.flow, self.length = Flow(self.flow.density, metric), widest * _LENGTH
             self._place(metric.standardised(old.points(self._gathered().z)))
             self.step = max(self.step, 0.3) if change > 1 else self.step
-            if change < 0.4:
+            settled, before = change < 0.4 or 0.85 * before < change < 1, change
+            # Walkers that have yet to learn a coupling move too slowly to show a change.
+            if settled and (window or len(old.lead) == len(old.centre)):
                 break
         self._window(moves, _MOST_STEPS)
         return self.steps <= _MOST_STEPS
@@ -156,10 +178,8 @@ class Walkers:
                 "diverging": np.array(diverging),
             }
 
-        each = (self.count / len(self._teams) * density.cost + costs.TEAM_CALL) * steps * thin
-        for part in slices(
-            draws, min(costs.PROPOSAL_BATCH / each, 2**22 / self.count / density.size)
-        ):
+        most = min(2 * costs.PROPOSAL_BATCH / self.cost / thin, 2**22 / self.count / density.size)
+        for part in slices(draws, most):
             for team, own in zip(self._teams, self._each(lambda t: work(t, part)), strict=True):  # noqa: B023
                 for name, x in own.items():
                     if name not in found:

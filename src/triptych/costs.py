@@ -10,7 +10,7 @@ DECLARED_POINT = 1e5
 """What a point of a PyMC model is taken to cost, where points are not taken in batches."""
 CHEAP_DRAW = 5e4
 """Below this a fit takes 8,000 draws by default, and above it 4,000."""
-KEPT_VALUES = 200_000_000
+KEPT_VALUES = 100_000_000
 """By default a fit keeps no more draws than hold this many values, down to 480 draws."""
 
 COSTLY_SEARCH = 1e6
@@ -22,6 +22,9 @@ PROFILE_INTERVALS, PROFILE_CURVES = 5e7, 5e6
 QUADRATURE, GRID_DRAW = 3e7, 3e6
 """The most that a sum over nodes may cost, for a search and for one proposal of a chain."""
 
+MANY_GROUPS = 8000
+"""Past so many in one grouping, the independence chain's grids are quicker than walkers."""
+
 PILOT_RUN, PROPOSAL_BATCH = 1e7, 3e8
 """What is spent on a pilot run of the independence chain, and on one batch of its proposals."""
 PROPOSAL, KEPT_DRAW, KEPT_PARAMETER = 150, 1500, 400
@@ -32,6 +35,8 @@ WALKER_DRAW, WALKER_POINTS = 6e4, 14
 """A draw by a Hamiltonian walker costs about that overhead, and that many points."""
 TEAM_CALL, LONE_WALKER = 7e5, 5e5
 """The overhead of a regression's gradients, and the cost past which walkers do not share it."""
+DEAR_RUN, LONGEST_RUN = 1e10, 6e10
+"""Past the first, walkers are content with 400 effective draws; past the second, they stop."""
 WALKER_OVERHEAD = 2e6
 """A PyMC model whose gradient has more overhead than this is compiled for NUTS instead."""
 DIFFERENCED = 12

@@ -44,7 +44,10 @@ class DrawnEffects(Target):
         self._counts: list[int] = []
         """Of each grouping's nodes along an axis; none for the normal law."""
         cheap = rows.cost < costs.CHEAP_DRAW / (1 if rows.normal else 5)
-        self.promising = cheap or (rows.normal and rows.pattern.tail < 10)
+        # Walkers need shorter steps the more groups there are, and grids hardly more nodes.
+        (k, groups), *others = rows.pattern.shapes
+        many = k == 1 and groups > costs.MANY_GROUPS and not others and self.density.size < 30
+        self.promising = cheap or many or (rows.normal and rows.pattern.tail < 10)
         # Estimated weights have a tail that pilots miss, so they are trusted only while even.
         self.most_thinning = 120 if rows.normal and self.density.cost < costs.CHEAP_DRAW else 8
 
