@@ -104,10 +104,13 @@ def test_means_and_effects_carry_the_joint_covariance():
     ],
 )
 def test_typical_and_population_means(formula, family, inverse):
-    rng, g = np.random.default_rng(0), np.arange(400) // 10
-    x = rng.normal(size=400)
+    rng, g = (
+        np.random.default_rng(0),
+        np.arange(900) // 10,
+    )  # groups enough for ML and Bayes to agree
+    x = rng.normal(size=900)
     data = {
-        "y": rng.poisson(np.exp(rng.normal(0, 0.8, 40)[g] + rng.normal(0.3, 0.4, 40)[g] * x)),
+        "y": rng.poisson(np.exp(rng.normal(0, 0.8, 90)[g] + rng.normal(0.3, 0.4, 90)[g] * x)),
         "x": x,
         "g": g,
     }

@@ -57,6 +57,8 @@ def find_map(density: Density, start: Array) -> Array:
         initial[smooth:] = np.maximum(np.append(away, -away), 0)
         sides[smooth:] = np.tile(kinks.slope[kinked] * widths, 2)
 
+    density = density.in_turn()
+
     def log_density(z: Array) -> tuple[float, Array]:
         point = origin + basis @ z
         [value], [gradient] = density.gradient(point[None])

@@ -120,7 +120,7 @@ class Mixture(Forecast):
 
     def __init__(self, rows: Rows, draws: Array) -> None:
         self.rows, self.width = rows, len(draws)
-        self._enough = max(costs.FEWEST_DRAWS, costs.PREDICTED_VALUES // max(len(rows.usable), 1))
+        self._enough = max(costs.PREDICTED_DRAWS, costs.PREDICTED_VALUES // (len(rows.usable) + 1))
         """How many draws a row's mean and its interval take."""
         self.draws = draws if rows.places is None else draws[:, rows.places]
         """As the rows take them."""
@@ -201,6 +201,12 @@ class Mixture(Forecast):
         # Most rows need few draws, as θ is known far better than the outcome. Each row takes
         # more until the error in its tail's probability is under 2% of that probability.
         found, open_, count = guess[:, 0].copy(), np.arange(len(which)), 32
+        widths = None
+        if len(theta) > 1 and not rows.discrete[k]:
+            nudge = 0.01 * min(q, 1 - q)
+            widths = (np.asarray(rows.quantile(q + nudge, theta[:1], which, k)) - guess)[
+                :, 0
+            ] / nudge
         while len(open_):
             doubtful = []
             for part in slices(len(open_), 4 * rows.block / min(count, len(theta))):
@@ -210,10 +216,11 @@ class Mixture(Forecast):
                     q,
                     found[open_[part]],
                     rows.discrete[k],
+                    None if widths is None else widths[open_[part]],
                 )
                 doubtful.append(sd / np.sqrt(count) > 0.02 * min(q, 1 - q))
             open_ = open_[np.concatenate(doubtful) & (count < len(theta))]
-            count *= 16
+            count *= 4
         return np.asarray(found)
 
     def log_density(self, which: Array) -> Array:
@@ -232,7 +239,7 @@ class Mixture(Forecast):
         rows = contrast.high
         each = len(rows.usable) * len(rows.names) * (1 + 7 * bool(rows.unseen))
         values = average_change(
-            contrast, self.theta[: max(costs.FEWEST_DRAWS, costs.EFFECT_VALUES // each)]
+            contrast, self.theta[: max(costs.EFFECT_DRAWS, costs.EFFECT_VALUES // each)]
         )
         ends = np.quantile(values, tails(level), axis=1)
         self._median_effect |= bool((heavy := self._heavy(values, 0)).any())

@@ -93,7 +93,7 @@ def by_independence(
     if not forced and (thin is None or pilot.heavy_tailed):
         return None
     thin, cheap = thin or target.most_thinning, target.density.cost < costs.CHEAP_DRAW
-    draws = sampling.length(cheap, problem.layout.size)
+    draws = sampling.length(cheap, problem.layout.size, thin * target.density.cost + 1)
     while True:
         theta, recorded, weights = run_chains(target, proposal, sampling.chains, draws, thin, rng)
         sample = Sample.checked(problem, "independence", theta, recorded, rng)

@@ -164,7 +164,8 @@ def _match_moments(proposal: Proposal, pilot: Pilot) -> Proposal:
 def fit_proposal(target: Target, mode: Array, root: Array, rng: Random) -> tuple[Proposal, Pilot]:
     """Start from the Laplace approximation, and refit it for as long as that pays."""
     size, density = len(mode), target.density
-    count = int(np.clip(costs.PILOT_RUN / (density.cost + 200), 300, 3000))
+    fewest = np.clip(costs.DEAR_RUN / 4 / density.cost, 60 + 4 * size, 300)
+    count = int(np.clip(costs.PILOT_RUN / (density.cost + 200), fewest, 3000))
     proposal = Proposal(mode, root, 40.0 + 10 * size)
     pilot = Pilot.run(target, proposal, min(count, 1000), rng)
     for attempt in range(6):

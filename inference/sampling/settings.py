@@ -27,7 +27,10 @@ class Sampling:
                 f"There is no sampler {self.sampler!r}. {choices(self.sampler, SAMPLERS)}"
             )
 
-    def length(self, cheap: bool, width: int) -> int:
-        """By default 8,000 draws in all if cheap, else 4,000, and fewer of a very long θ."""
-        total = min(8000 if cheap else 4000, max(costs.KEPT_VALUES // max(width, 1), 480))
+    def length(self, cheap: bool, width: int, cost: float = 1.0) -> int:
+        """By default 8,000 draws in all if cheap, else 4,000; fewer if very dear, or θ very long."""
+        affordable = max(int(costs.LONGEST_RUN / cost), 1000)
+        total = min(
+            8000 if cheap else 4000, affordable, max(costs.KEPT_VALUES // max(width, 1), 480)
+        )
         return self.draws or total // self.chains

@@ -22,6 +22,9 @@ class Binomial(Successes):
 
     def log_density(self, y: Tensor, size: Tensor, *arguments: Tensor) -> Tensor:
         [eta] = arguments
+        if self.link_name == "logit":  # one softplus, in terms of the rarer outcome for precision
+            turned, rarer = pt.sign(size - y - y + 0.5) * eta, pt.minimum(y, size - y)
+            return rarer * turned - size * pt.softplus(turned) + log_choose(size, y)
         return (
             y * self.link.log_inverse(eta)
             + (size - y) * self.link.log_sf(eta)

@@ -77,6 +77,7 @@ class RowDensity:
             kind = (depends_on(term, inputs[:2]), depends_on(term, plain))
             kinds.setdefault(None if depends_on(term, linear) else kind, []).append((sign, term))
         self.whole = Piece(inputs, terms)
+        self.varying = Piece(inputs, [x for x in terms if depends_on(x[1], inputs[2:])])
         self.kernel = Piece(inputs, kinds.pop(None))
         self.rest = [Piece(inputs, group) for group in kinds.values()]
 
@@ -95,19 +96,34 @@ def cases(family: Family, y: Array, size: Array) -> list[tuple[RowDensity, Any]]
     return [(row_density(family, flag), np.flatnonzero(special == flag)) for flag in (False, True)]
 
 
+def constant_terms(family: Family, y: Array, size: Array) -> Array:
+    """The part of each row's density that no parameter changes."""
+    found = np.zeros(len(y))
+    for density, rows in cases(family, y, size):
+        for piece in (own for own in density.rest if not any(own.reads[2:])):
+            found[rows] += piece.derivatives(())(y[rows], size[rows])[0]
+    return found
+
+
 def by_row(
-    family: Family, y: Array, size: Array, arguments: list[Array], *wanted: tuple[int, ...]
+    family: Family,
+    y: Array,
+    size: Array,
+    arguments: list[Array],
+    *wanted: tuple[int, ...],
+    whole: bool = True,
 ) -> list[Array]:
     """The density or its derivatives, unsummed and not to be written to.
 
     An argument has an axis of rows and then those of draws, or just those if all rows share it.
+    Unless `whole`, the `constant_terms` are left out.
     """
     shape = np.broadcast_shapes(*(x.shape for x in arguments))
     found, upright = cases(family, y, size), (-1, *[1] * (len(shape) - 1))
     results = [np.empty(shape) for _ in wanted if len(found) > 1]
     for density, rows in found:
         own = [x[rows] if x.ndim == len(shape) else x for x in arguments]
-        values = density.whole.derivatives(*wanted)(
+        values = (density.whole if whole else density.varying).derivatives(*wanted)(
             y[rows].reshape(upright), size[rows].reshape(upright), *own
         )
         if not results:

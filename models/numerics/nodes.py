@@ -34,6 +34,8 @@ def node_count(k: int, rung: int) -> int:
 
 def _product(z: Array, log_weights: Array) -> Nodes:
     """Every combination of the nodes along k axes, from arrays shaped (k, ..., count)."""
+    if len(z) == 1:
+        return Nodes(z, log_weights[0])
     index = np.indices([z.shape[-1]] * len(z)).reshape(len(z), -1)
     points, terms = (
         [x[..., i] for x, i in zip(own, index, strict=True)] for own in (z, log_weights)

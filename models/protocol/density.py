@@ -202,6 +202,10 @@ class Density(ABC):
         """At a mode: switch to a dearer and more accurate form, and say so, if there is one."""
         return False
 
+    def in_turn(self) -> Density:
+        """The same for one search, which it may speed up by remembering the last point."""
+        return self
+
     def rough(self) -> Density | None:
         """A much cheaper density in the same coordinates, whose mode is a good start."""
         return None

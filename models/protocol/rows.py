@@ -50,7 +50,7 @@ class Rows(ABC):
     """How many standard normal draws `complete` needs, for groups that the fit has not met."""
     places: Array | None = None
     """The elements of θ that the methods take, where they have no use for the others."""
-    block: int = 2**17
+    block: int = 2**18
     """How many rows times draws to take at once."""
 
     @property

@@ -86,7 +86,7 @@ class RegressionDensity(Density):
     def of(self, likelihood: Likelihood) -> RegressionDensity:
         """The same coordinates and prior, with another likelihood."""
         other = copy(self)
-        other._likelihood, other.error = likelihood, 0.0
+        other._likelihood, other.error, other._last = likelihood, 0.0, None
         return other
 
     @property
@@ -116,7 +116,7 @@ class RegressionDensity(Density):
         if likelihood.has_hessian and family.unimodal and not family.modelled:
             likelihood = ReusedCurvature(likelihood)
         for density, prior in zip(path, priors, strict=True):
-            density._likelihood = likelihood
+            density._likelihood, density._last = likelihood, None
             density._set_prior(prior)
         return [*path]
 
@@ -172,11 +172,12 @@ class RegressionDensity(Density):
         return float(values[0]), gradients[0], hessian
 
     def _by_differences(self, point: Array) -> tuple[float, Array, Array]:
-        """A sum over nodes is dear, so its Hessian serves for a twentieth of a standard error."""
+        """A Hessian serves for a part of a standard error: a twentieth, if it sums over nodes."""
         self.rescale(point)
-        if self._likelihood.error and self._last is not None:
+        if self._last is not None:
             step, hessian = point - self._last[0], self._last[1]
-            if abs(step @ hessian @ step) < 0.05**2 and (np.abs(step) < 0.03 * self.units).all():
+            reach = 0.05 if self._likelihood.error else 1e-3
+            if abs(step @ hessian @ step) < reach**2 and (np.abs(step) < reach * self.units).all():
                 [value], [gradient] = self.gradient(point[None])
                 return float(value), gradient, hessian
         found = super().curvature(point)
@@ -234,6 +235,9 @@ class RegressionDensity(Density):
             theta[place] = auxiliary.start(noise)
         [point] = frame.locate(theta[None])
         return np.where(np.isfinite(point), point, self.start)
+
+    def in_turn(self) -> Density:
+        return self.of(self._likelihood.in_turn())
 
     def rough(self) -> Density | None:
         likelihood = self._likelihood.rough(max(20_000, 200 * self.size))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from triptych.models.families.row_density import by_row
+from triptych.models.families.row_density import by_row, constant_terms
 from triptych.models.numerics.arrays import Array
 from triptych.models.regression.repeats import merged, rotated
 from triptych.models.regression.structure import Structure
@@ -20,6 +20,9 @@ class FittedRows:
             predictors, structure.response, [term.grouping for term in structure.grouped]
         )
         self._weights = None if (self.response.weights == 1).all() else self.response.weights
+        y, size = self.response.y, self.response.size
+        self.constant = self.response.weights @ constant_terms(self.family, y, size)
+        """What `by_row` leaves out of the sum of ℓ."""
 
     def arguments(self, gamma: Array) -> list[Array]:
         """Of each row's density, without latent terms."""
@@ -27,7 +30,8 @@ class FittedRows:
 
     def by_row(self, arguments: list[Array], *wanted: tuple[int, ...]) -> list[Array]:
         """Each row's ℓ or its derivatives, times its frequency; not to be written to."""
-        values = by_row(self.family, self.response.y, self.response.size, arguments, *wanted)
+        y, size = self.response.y, self.response.size
+        values = by_row(self.family, y, size, arguments, *wanted, whole=False)
         return values if self._weights is None else [x * self._weights[:, None] for x in values]
 
     def by_parameter(self, by_argument: Sequence[Array]) -> Array:

@@ -76,6 +76,10 @@ class Likelihood(ABC):
         """The same, made accurate around one γ."""
         return self
 
+    def in_turn(self) -> Likelihood:
+        """The same for one caller, whose every γ is near its last."""
+        return self
+
     @abstractmethod
     def __call__(self, gamma: Array, order: int = 0) -> list[Array]:
         """Values; from `order` 1 gradients; at `order` 2, for one γ, the negative Hessian."""

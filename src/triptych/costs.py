@@ -10,7 +10,7 @@ DECLARED_POINT = 1e5
 """What a point of a PyMC model is taken to cost, where points are not taken in batches."""
 CHEAP_DRAW = 5e4
 """Below this a fit takes 8,000 draws by default, and above it 4,000."""
-KEPT_VALUES = 100_000_000
+KEPT_VALUES = 200_000_000
 """By default a fit keeps no more draws than hold this many values, down to 480 draws."""
 
 COSTLY_SEARCH = 1e6
@@ -43,5 +43,7 @@ DIFFERENCED = 12
 """Up to so many coordinates, a sampler's search for the mode of a PyMC model takes values alone."""
 LEADING = 120
 """How many coordinates' correlations Hamiltonian walkers learn, where there are more."""
-EFFECT_VALUES, PREDICTED_VALUES, FEWEST_DRAWS = 40_000_000, 1_000_000_000, 1000
-"""An effect, and predicted means, take at most that many rows times draws, but these draws."""
+EFFECT_VALUES, EFFECT_DRAWS = 40_000_000, 1000
+"""An effect takes at most that many rows times draws, but no fewer than these draws."""
+PREDICTED_VALUES, PREDICTED_DRAWS = 500_000_000, 500
+"""The same for predicted means."""

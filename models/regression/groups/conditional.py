@@ -18,6 +18,7 @@ from triptych.runtime import in_threads, slices
 
 COMPLEX_STEP = 1e-30
 """Λ's own derivatives are the imaginary parts after such a step (Squire and Trapp 1998)."""
+_SAFE_STEP = 0.5  # in η, within which Newton's step on a concave density needs no check
 
 
 class Given(NamedTuple):
@@ -94,9 +95,8 @@ class Conditional(FittedRows):
         """ℓ(u) − u'u / 2."""
         [density] = self.at(given, self.ZLambda(given, u), ())
         flat = self.pattern.flat  # whose integrals have no normal prior to cancel their 2π
-        return np.asarray(
-            density.sum(axis=0) - (u[flat:] ** 2).sum(axis=0) / 2 + flat * LOG_ROOT_TWO_PI
-        )
+        total = np.ones(len(density)) @ density - np.einsum("ed,ed->d", u[flat:], u[flat:]) / 2
+        return np.asarray(total + self.constant + flat * LOG_ROOT_TWO_PI)
 
     def _precision(self, given: Given, W: Array) -> tuple[Precision, Array]:
         """With `positive` curvature in the groups that would otherwise leave it no factor."""
@@ -121,32 +121,50 @@ class Conditional(FittedRows):
     def mode(
         self, given: Given, guess: Array | None = None, tolerance: float = 1e-10
     ) -> tuple[Array, Precision]:
-        """û, by steps that are halved until they rise: lme4's PIRLS."""
+        """û, by steps that are halved until they rise: lme4's PIRLS.
+
+        P is that of a point within `tolerance` of û, which is itself far more accurate.
+        """
         u = np.zeros((self.pattern.starts[-1], given.Lambda[0].shape[-1]))
         if self.normal:
             return self.newton(given, self.ZLambda(given, u))[:2]
-        best = self.penalised(given, u)
-        if guess is not None:
-            warm = self.penalised(given, guess + u)
-            u, best = np.where(warm > best, guess, u), np.fmax(warm, best)
+        u, best = u if guess is None else guess + u, None
+        Zb = self.ZLambda(given, u)
         for _ in range(100):
-            step, precision, _ = self.newton(given, self.ZLambda(given, u))
-            step -= u
+            target, precision, _ = self.newton(given, Zb)
+            step, before, Zb = target - u, Zb, self.ZLambda(given, target)
+            if not (self.one_mode and np.abs(Zb - before).max() < _SAFE_STEP):
+                best = self.penalised(given, u) if best is None else best
+                if guess is not None:  # which may be worse than none
+                    cold, guess = self.penalised(given, 0 * np.nan_to_num(u)), None
+                    if (lost := ~(best >= cold)).any():
+                        Zb = self.ZLambda(given, u := np.where(lost, 0, u))
+                        best = np.fmax(best, cold)
+                        continue
+            else:
+                best = None
             if not (np.abs(step) > tolerance).any():
-                break
-            for _ in range(40):
-                value, finite = self.penalised(given, u + step), np.isfinite(best + step.sum(0))
-                if not (worse := finite & ~(value >= best - 1e-9 * np.abs(best))).any():
-                    break
-                step[:, worse] /= 2
-            u, best = u + step, value
+                return np.where(np.isfinite(step), target, u), precision
+            if best is not None:
+                best, step = self._rising(given, u, step, best)
+                Zb = self.ZLambda(given, u + step)
+            u, guess = u + step, None
         return u, precision
+
+    def _rising(self, given: Given, u: Array, step: Array, best: Array) -> tuple[Array, Array]:
+        """The height after the step, and the step, halved where it would fall."""
+        for _ in range(40):
+            value, finite = self.penalised(given, u + step), np.isfinite(best + step.sum(0))
+            if not (worse := finite & ~(value >= best - 1e-9 * np.abs(best))).any():
+                break
+            step[:, worse] /= 2
+        return value, step
 
     def start(self, gamma: Array, guess: Array | None) -> Array | None:
         """û at one γ, from which the modes at others nearby are soon found."""
         if self.normal:
             return None
-        u = self.mode(self.given(gamma[None]), guess, 1e-6)[0]
+        u = self.mode(self.given(gamma[None]), guess, 1e-5)[0]
         return u if np.isfinite(u).all() else None
 
     @property
@@ -156,10 +174,12 @@ class Conditional(FittedRows):
 
     def effects(self, gamma: Array, guess: Array | None = None) -> Array:
         """The modes of b, a row for each γ."""
+        if guess is None and len(gamma) > 1 and self.one_mode:
+            guess = self.start(gamma[0], None)
 
         def modes(batch: slice) -> Array:
             given = self.given(gamma[batch])
-            return self.pattern.times(given.Lambda, self.mode(given, guess)[0]).T
+            return self.pattern.times(given.Lambda, self.mode(given, guess, 1e-6)[0]).T
 
         return self.in_batches(modes, len(gamma))
 

@@ -184,6 +184,7 @@ class Crossed(Likelihood):
         head, H = self._mode(given, u := u + self._offsets(precision, nodes), nodes)
         root = inverse_factors(H[None])[0].T
         value = head.value - precision.head_log_determinant[0] / 2 + np.log(root.diagonal()).sum()
+        value += rows.constant
         beyond = self._beyond_laplace(given, u, nodes, head.value, root, precision)
         return np.array([laplace, value + beyond - laplace, beyond])
 

@@ -46,8 +46,8 @@ class DrawnEffects(Target):
         cheap = rows.cost < costs.CHEAP_DRAW / (1 if rows.normal else 5)
         # Walkers need shorter steps the more groups there are, and grids hardly more nodes.
         (k, groups), *others = rows.pattern.shapes
-        many = k == 1 and groups > costs.MANY_GROUPS and not others and self.density.size < 30
-        self.promising = cheap or many or (rows.normal and rows.pattern.tail < 10)
+        self._many = k == 1 and groups > costs.MANY_GROUPS and not others and self.density.size < 30
+        self.promising = cheap or self._many or (rows.normal and rows.pattern.tail < 10)
         # Estimated weights have a tail that pilots miss, so they are trusted only while even.
         self.most_thinning = 120 if rows.normal and self.density.cost < costs.CHEAP_DRAW else 8
 
@@ -65,7 +65,8 @@ class DrawnEffects(Target):
         """Once, since every weight must use the same proposal: the anchor, and the grids."""
         density, rows = self.density, self._rows
         [self._anchor] = rows.effects(density.gamma(np.median(points, axis=0)[None]))
-        self.density.cost, self._trial = rows.cost, density.gamma(points[:: len(points) // 40 + 1])
+        some = points[:: len(points) // (8 if self._many else 40) + 1]
+        self.density.cost, self._trial = rows.cost, density.gamma(some)
         if self._nesting is not None and self._noise(self._trial, []) > 2 * _NOISE:
             self.strengthen()
 
@@ -103,7 +104,7 @@ class DrawnEffects(Target):
             centre, precision, W = rows.newton(given, start.repeat(len(gamma[batch]), axis=2))
             if not rows.one_mode:  # where Newton's steps stray
                 centre, _ = rows.mode(given, centre, 0.03)
-            if not rows.normal:
+            if not (rows.normal or self._many):  # so many groups leave the parameters little room
                 centre, precision, W = rows.newton(given, rows.ZLambda(given, centre))
             stream = None if effects is not None else np.random.default_rng(seeds[batch.start])
             if stream is not None:

@@ -5,6 +5,7 @@
 where ℓ is the rows' log density and û maximises the first two terms.
 """
 
+from copy import copy
 from itertools import product
 
 import numpy as np
@@ -16,13 +17,30 @@ from triptych.models.regression.groups.precision import Precision
 from triptych.models.regression.likelihood import Likelihood
 
 
-class Laplace(Likelihood):
-    """`guess` starts the search for û."""
+class AroundModes(Likelihood):
+    """A likelihood that needs û at each γ. `guess` starts the search for that."""
 
     def __init__(self, conditional: Conditional, guess: Array | None = None) -> None:
         self._rows, self.mapping, self.cost = conditional, conditional.mapping, conditional.cost
-        self._guess = guess
+        self._guess, self._in_turn = guess, False
 
+    def in_turn(self) -> Likelihood:
+        other = copy(self)
+        other._in_turn = self._rows.one_mode
+        return other
+
+    def _start(self, gamma: Array) -> Array | None:
+        """Later points of a batch are near the first, whose mode starts theirs."""
+        return self._guess if len(gamma) == 1 else self._rows.start(gamma[0], self._guess)
+
+    def _mode(self, given: Given, guess: Array | None, tolerance: float) -> tuple[Array, Precision]:
+        u, precision = self._rows.mode(given, guess, tolerance)
+        if self._in_turn and u.shape[1] == 1 and np.isfinite(u).all():
+            self._guess = u
+        return u, precision
+
+
+class Laplace(AroundModes):
     def near(self, gamma: Array) -> "Laplace":
         rows = self._rows
         return Laplace(rows, rows.start(gamma, self._guess)) if rows.one_mode else self
@@ -31,8 +49,7 @@ class Laplace(Likelihood):
         """Values and, at `order` 1, gradients."""
         rows = self._rows
         if order:
-            # Later points are near the first, whose mode starts theirs.
-            guess = self._guess if len(gamma) == 1 else rows.start(gamma[0], self._guess)
+            guess = self._start(gamma)
             found = rows.in_batches(
                 lambda own: self._with_gradient(gamma[own], guess), len(gamma), 4 * self.cost
             )
@@ -66,7 +83,8 @@ class Laplace(Likelihood):
         argument x of a row's density is ∂/∂x [ℓ + ℓ' ZΛa + ℓ″ h / 2], with primes for η.
         """
         rows, given = self._rows, self._rows.given(gamma)
-        (u, precision), moved = rows.mode(given, guess), rows.pattern.moved
+        u, precision = self._mode(given, guess, 1e-7 if self._in_turn else 1e-10)
+        moved = rows.pattern.moved
         orders = [(), *zip(moved), *product(moved, moved)]
         wanted = [tuple(sorted((*by, x))) for by in orders for x in range(len(rows.predictors))]
         found = np.array(rows.at(given, rows.ZLambda(given, u), *wanted))

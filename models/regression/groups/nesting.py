@@ -25,7 +25,7 @@ from triptych.models.regression.groups.precision import Precision
 from triptych.runtime import in_threads, slices
 
 _MOST_NESTED = 5
-_VALUES = 2**16  # rows times draws times nodes, in one piece of work
+_VALUES = 2**17  # rows times draws times nodes, in one piece of work
 
 
 class _Level(NamedTuple):
@@ -49,7 +49,10 @@ class _Piece(NamedTuple):
 def sum_over_nodes(heights: Array, nodes: int) -> tuple[Array, Array]:
     """The log of the sum over the innermost nodes, and the share of each in that."""
     heights = np.fmax(heights, -1e300).reshape(*heights.shape[:2], -1, nodes)
-    top = heights.max(axis=-1, keepdims=True)
+    if nodes < 12:  # NumPy is slow to reduce a short axis
+        top = reduce(np.maximum, np.moveaxis(heights, -1, 0))[..., None]
+    else:
+        top = heights.max(axis=-1, keepdims=True)
     shares = np.exp(heights - top)
     total = (shares.reshape(-1, nodes) @ np.ones(nodes)).reshape(top.shape)
     shares /= total
@@ -154,7 +157,7 @@ class Integral:
             basis[..., :1] += arguments[place]
             arguments[place] = self._at_nodes(basis, level, nodes, draws)
         heights, *found = by_row(
-            rows.family, response.y[own], response.size[own], arguments, (), *wanted
+            rows.family, response.y[own], response.size[own], arguments, (), *wanted, whole=False
         )
         shares = []
         for t, (inner, outer) in enumerate(pairwise([level, *levels])):
@@ -188,7 +191,7 @@ class Integral:
 
     def total(self, by_group: Array) -> Array:
         """The log likelihood, which takes in the Jacobian of z."""
-        found = by_group.sum(axis=0) + self._log_volume
+        found = by_group.sum(axis=0) + self._log_volume + self._rows.constant
         return np.where(found > -1e299, found, -np.inf)
 
     def with_slopes(self, nodes: Sequence[Nodes]) -> tuple[Array, Array, list[Array]]:
@@ -239,10 +242,14 @@ class Integral:
             path = np.zeros(shares[-1].shape[:2], dtype=np.intp)
             for t, level in reversed(list(enumerate(levels))):
                 path = path if level.sums is None else path[level.parents]
-                own = np.take_along_axis(shares[t], path[..., None, None], axis=2)[:, :, 0]
-                below = own.cumsum(axis=-1)[..., :-1] < chances[t][level.members, draws]
-                picked[t][level.members, draws] = node = below.sum(axis=-1)
-                path = path * own.shape[-1] + node
+                *_, paths, count = shares[t].shape
+                own = shares[t].reshape(-1, count)[paths * np.arange(path.size) + path.ravel()]
+                below = (
+                    np.ascontiguousarray(own.T[:-1]).cumsum(axis=0)
+                    < chances[t][level.members, draws].ravel()
+                )
+                picked[t][level.members, draws] = node = below.sum(axis=0).reshape(path.shape)
+                path = path * count + node
 
         self._each(nodes, work)
         z = [

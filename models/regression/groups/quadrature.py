@@ -15,12 +15,12 @@ import numpy as np
 from triptych import costs
 from triptych.models.numerics.arrays import Array
 from triptych.models.numerics.nodes import COUNTS, Nodes, fixed_nodes, node_count
-from triptych.models.regression.groups.laplace import Laplace
+from triptych.models.regression.groups.laplace import AroundModes, Laplace
 from triptych.models.regression.groups.nesting import Integral, Nesting
 from triptych.models.regression.likelihood import Likelihood
 
 
-class Quadrature(Likelihood):
+class Quadrature(AroundModes):
     """With a rung of the ladder for each grouping; without, each batch of γ finds its own.
 
     `slack` multiplies the tolerance, for a search whose answer is only a guide.
@@ -34,9 +34,8 @@ class Quadrature(Likelihood):
         guess: Array | None = None,
         slack: float = 1.0,
     ) -> None:
-        self._guess, self._slack = guess, slack
-        self.nesting, self._rows, self._rungs = nesting, nesting.rows, rungs
-        self.mapping, self.error = self._rows.mapping, error
+        super().__init__(nesting.rows, guess)
+        self.nesting, self._rungs, self.error, self._slack = nesting, rungs, error, slack
         self.cost = self._rows.cost + self._cost(rungs or [2] * len(nesting.shapes))
         # A change of this size in the log likelihood moves an estimate by about 0.01 of its sd.
         dimensions, groups = sum(k for k, _ in nesting.shapes), nesting.shapes[0][1]
@@ -53,7 +52,7 @@ class Quadrature(Likelihood):
 
     def _integral(self, gamma: Array, guess: Array | None = None) -> Integral:
         given = self._rows.given(gamma)
-        return Integral(self.nesting, given, *self._rows.mode(given, guess, 1e-6))
+        return Integral(self.nesting, given, *self._mode(given, guess, 1e-3))
 
     def _affordable(self, rungs: Sequence[int]) -> bool:
         lowest = self._cost(self._lowest)
@@ -106,8 +105,7 @@ class Quadrature(Likelihood):
         return Laplace(self._rows) if dear or family.modelled or not family.unimodal else None
 
     def __call__(self, gamma: Array, order: int = 0) -> list[Array]:
-        rows, rungs = self._rows, self._rungs
-        guess = self._guess if len(gamma) == 1 else rows.start(gamma[0], self._guess)
+        rows, rungs, guess = self._rows, self._rungs, self._start(gamma)
 
         def work(batch: slice) -> Array:
             integral = self._integral(gamma[batch], guess)
