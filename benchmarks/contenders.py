@@ -18,20 +18,40 @@ class Run(NamedTuple):
     converged: bool = True
 
 
+def triptych_model(case):
+    import triptych as tp
+
+    if hasattr(case, "build"):
+        return tp.Custom(case.build)
+    priors = {"coefficients": tp.Prior("Horseshoe")} if case.horseshoe else {}
+    return tp.Regression(case.formula, case.family, priors=priors, **case.options)
+
+
 def triptych(case, data, seed):
     import triptych as tp
 
-    priors = {"coefficients": tp.Prior("Horseshoe")} if case.horseshoe else {}
-    model = tp.Regression(case.formula, case.family, priors=priors, **case.options)
-    fit = tp.fit_bayes(model, data, seed=seed)
+    fit = tp.fit_bayes(triptych_model(case), data, seed=seed)
     faults = {"not_converged", "low_ess", "divergences"} & {f.code for f in fit.diagnostics}
     return Run(lambda: fit.summary()["ess_bulk"].min(), converged=not faults)
 
 
-def triptych_ml(case, data):
+def triptych_ml(case, data, **options):
     import triptych as tp
 
-    return tp.fit_ml(tp.Regression(case.formula, case.family, **case.options), data).summary()
+    model = tp.Regression(case.formula, case.family, **case.options, **options)
+    return tp.fit_ml(model, data).summary()
+
+
+def triptych_laplace(case, data):
+    return triptych_ml(case, data, laplace=True)
+
+
+def glmm(case, data):
+    import glmm
+
+    if case.family == "gaussian":
+        return glmm.fit(data, case.formula, "gaussian", reml=False)
+    return glmm.fit(data, case.formula, case.family.replace("bernoulli", "binomial"))
 
 
 def _smallest_ess(idata):
@@ -168,6 +188,8 @@ def pymc(case, data, seed, adaptation="low_rank"):
     """Written by hand on standardised predictors."""
     import pymc as pm
 
+    if hasattr(case, "build"):
+        return _nutpie(case.build(data), seed, adaptation)
     with pm.Model() as model:
         _likelihood(case, data, _design(case.formula.split(";")[0].removeprefix("y ~"), data))
     return _nutpie(model, seed, adaptation)

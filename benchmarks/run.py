@@ -13,7 +13,9 @@ from pathlib import Path
 import numpy as np
 from datasets import DISTRIBUTIONAL, FAMILIES, HARD, REGRESSIONS
 from multilevel import HELD_OUT, TUNED
+from own_models import OWN
 
+PEERS = {"bambi": "Bambi", "pymc_diag": "PyMC"}
 MILLION = "simulated logistic, 1,000,000 × 20"
 
 
@@ -130,13 +132,60 @@ def likelihood():
     timings("`fit_ml`", rows)
 
 
+def groups_likelihood():
+    plain = ("gaussian", "bernoulli", "poisson")
+    names = [name for name, case in HELD_OUT.items() if case.family in plain]
+    rows = [
+        (name, ("ml_seconds", "triptych_laplace", name), "glmm", ("ml_seconds", "glmm", name), "")
+        for name in names
+        if "offset" not in HELD_OUT[name].formula
+    ]
+    rows += [
+        (name, ("ml_seconds", "triptych_ml", name), "ours, `laplace=True`", laplace, 0.33)
+        for name in ("obesity, 4,856 children", "symptoms, ordinal", "infections, Weibull")
+        for laplace in [("ml_seconds", "triptych_laplace", name)]
+    ]
+    timings("`fit_ml`", rows)
+
+
+def fresh():
+    wells = "wells, logistic, 2,990 × 5"
+    rows = [
+        (f"{name}; caches {caches}", ours, PEERS[peer], ("fresh_process", peer, name, caches), goal)
+        for name, peer, caches, goal in [
+            (wells, "bambi", "empty", 3),
+            (wells, "bambi", "warm", 2),
+            ("exams, slopes", "bambi", "empty", 3),
+            ("obesity, 4,856 children", "bambi", "empty", 3),
+            ("geyser, mixture, 5", "pymc_diag", "empty", 3),
+        ]
+        for ours in [("fresh_process", "triptych", name, caches)]
+    ]
+    timings("A fresh process", rows)
+
+
+def large():
+    heading("Work", "Seconds", "GB", "Target")
+    rows = [
+        (f"three fits, {family}, {count:,} groups", ("many_groups", family, str(count)), target)
+        for family in ("gaussian", "binomial")
+        for count, target in [(25_000, ""), (100_000, "60 s, 4 GB")]
+    ]
+    rows += [
+        (f"Bayes `predict`, {family}, a million rows", ("predict_million", family), "15 s")
+        for family in ("bernoulli", "gaussian", "poisson")
+    ]
+    for name, task, target in rows:
+        if options.match in name:
+            found = measure(*task)
+            line(name, middle(found), "–" if isinstance(found, str) else middle(found[1:]), target)
+
+
 def workflows():
     def both(task, peer, *more):
         return (task, "triptych", *more), peer, (task, peer.split()[0].lower(), *more)
 
     rows = [
-        ("fresh process, caches empty", *both("fresh_process", "Bambi", "empty"), 3),
-        ("fresh process, caches warm", *both("fresh_process", "Bambi", "warm"), 2),
         ("10-fold `cross_validate`, three methods", *both("ten_folds", "PyMC (ten refits)"), 10),
         ("`fit_each`, one of 1,000 segments", *both("per_segment", "Bambi"), 20),
         ("`update`, 100,000 segments", *both("segment_update", "pandas `groupby`"), 0.5),
@@ -200,9 +249,13 @@ SUITES = {
     "regressions": lambda: sampling(REGRESSIONS, "pymc"),
     "families": lambda: sampling(FAMILIES | DISTRIBUTIONAL, "pymc"),
     "hard": lambda: sampling(HARD, "pymc", "pymc_diag"),
+    "custom": lambda: sampling(OWN, "pymc", "pymc_diag"),
     "tuned": lambda: sampling(TUNED, "bambi"),
     "held-out": lambda: sampling(HELD_OUT, "bambi"),
     "likelihood": likelihood,
+    "groups-likelihood": groups_likelihood,
+    "fresh": fresh,
+    "large": large,
     "workflows": workflows,
     "footprints": footprints,
 }
@@ -211,7 +264,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", choices=[*SUITES], help="all by default")
     parser.add_argument("--match", default="", help="only the rows whose name holds this text")
-    parser.add_argument("--limit", type=float, default=60, help="seconds for each process")
+    parser.add_argument("--limit", type=float, default=240, help="seconds for each process")
     parser.add_argument("--alone", action="store_true", help="skip the slow peers")
     options = parser.parse_args()
     for suite in options.suites or SUITES:

@@ -1,6 +1,7 @@
 """The invariants that every cell of the test of pairs must hold, one for each public call."""
 
 import html
+import re
 from dataclasses import replace
 from itertools import combinations, product
 
@@ -20,7 +21,7 @@ from pair_cells import (
 )
 from pandas.testing import assert_frame_equal
 from scipy import special, stats
-from shared import codes, estimates
+from shared import estimates
 
 import triptych as tp
 from triptych.inference.likelihood import log_likelihood_at
@@ -30,8 +31,11 @@ from triptych.runtime import numerics
 
 
 def check_fit(s):
-    with warning_of(*(expected := ["no_estimate"] * (s.cell in HORSESHOES))):
-        assert codes(s.whole) == set(expected)
+    expected = ["no_estimate"] * (s.cell in HORSESHOES)
+    with warning_of(*expected, perhaps=["wide_posterior"]):
+        # So few groups say little of a correlation, which rightly is on the edge of that finding.
+        vague = re.compile(r"informed '?cor\([^)]*\)'?:")
+        assert {f.code for f in s.whole.diagnostics if not vague.search(f.message)} == set(expected)
     assert s.ml.observations == s.data["w"].sum()
     if s.sampled:
         assert set(s.fits.missing) == ({"map"} if s.cell.prior == "horseshoe" else set())

@@ -6,6 +6,7 @@ the middle of the draws, over all parameters at once (a test quantity, as in Mod
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from family_cases import CASES, FORMULA_CASES, USUAL_LINKS, simulate
 from scipy import special, stats
@@ -17,7 +18,7 @@ from triptych.inference.sampling import independence
 pytestmark = pytest.mark.slow
 
 DRAWS, THINNING, ALARM = 100, 5, 2e-4
-KEPT, FAMILY_RUNS, RUNS, NUTS_RUNS = 2 * DRAWS // THINNING, 300, 200, 4
+KEPT, FAMILY_RUNS, RUNS, WALKER_RUNS, NUTS_RUNS = 2 * DRAWS // THINNING, 300, 200, 60, 4
 FORMULAS = ("gaussian-sigma", "zero_inflated_poisson-psi", "gamma-alpha")
 CALIBRATED = [
     *(case for case in CASES if str(case) in map(str, USUAL_LINKS) or case.family == "bernoulli"),
@@ -116,12 +117,17 @@ def test_nuts_is_calibrated():
 
 
 @pytest.mark.parametrize(
-    "sizes",
-    [[len(case.truth) for case in CALIBRATED] * NUTS_RUNS, [2] * RUNS],
-    ids=["pooled", "smallest family"],
+    ("sizes", "narrow"),
+    [
+        ([len(case.truth) for case in CALIBRATED] * NUTS_RUNS, 0.7),
+        ([2] * RUNS, 0.8),
+        ([8] * WALKER_RUNS, 0.8),
+    ],
+    ids=["pooled", "smallest family", "walkers"],
 )
-@pytest.mark.parametrize(("width", "least", "most"), [(1, 0, 0.01), (0.7, 0.9, 1), (1.43, 0.9, 1)])
-def test_the_power_against_a_wrong_width(sizes, width, least, most):
+@pytest.mark.parametrize(("power", "least", "most"), [(0, 0, 0.01), (1, 0.9, 1), (-1, 0.9, 1)])
+def test_the_power_against_a_wrong_width(sizes, narrow, power, least, most):
+    width = narrow**power
     rng = np.random.default_rng(0)
 
     def alarm():
@@ -203,6 +209,66 @@ def test_nested_groups_are_calibrated(family):
             ranks_of(tp.fit_bayes(model, data.assign(y=y), rng, DRAWS, 2, "independence"), truth)
         )
     assert worst_p_value(ranks) > ALARM
+
+
+def crossed_binary(rng):
+    """With too many effects for all to lead."""
+    sd, beta = rng.gamma(4, 1 / 3, 2), rng.normal(size=2)
+    a, b = rng.normal(0, sd[0], 130), rng.normal(0, sd[1], 5)
+    data = pd.DataFrame({"a": np.arange(260) // 2, "b": np.arange(260) % 5})
+    data["x"] = rng.normal(size=260)
+    eta = beta[0] + beta[1] * data["x"] + a[data["a"]] + b[data["b"]]
+    gamma = tp.Prior("Gamma", alpha=4, beta=3)
+    priors = {"Intercept": normal(), "x": normal(), "group_sd": gamma}
+    truth = dict(zip(["Intercept", "x"], beta, strict=True))
+    for name, own, effects in zip("ab", sd, (a, b), strict=True):
+        truth[f"sd(Intercept | {name})"] = own
+        truth |= {f"effects({name})[Intercept, {i}]": effects[i] for i in range(2)}
+    model = tp.Regression("y ~ x + (1 | a) + (1 | b)", "bernoulli", priors=priors)
+    return model, data.assign(y=eta > rng.logistic(size=260)), truth
+
+
+def columns(rng, rows, beta):
+    data = pd.DataFrame(rng.normal(size=(rows, len(beta)))).add_prefix("x")
+    return data, data.to_numpy() @ beta, dict(zip(data.columns[:8], beta, strict=False))
+
+
+def wide_counts(rng):
+    data, eta, truth = columns(rng, 10, rng.normal(0, 0.4, 16))
+    model = tp.Regression("y ~ 0 + .", "poisson", priors={"coefficients": normal(0, 0.4)})
+    return model, data.assign(y=rng.poisson(np.exp(eta))), truth
+
+
+def horseshoe(rng):
+    scales, slab = 0.3 * np.abs(rng.standard_cauchy() * rng.standard_cauchy(8)), 2 / rng.gamma(2)
+    data, eta, truth = columns(rng, 20, rng.normal(0, (scales**-2 + 1 / slab) ** -0.5))
+    prior = tp.Prior("Horseshoe", tau=0.3, slab_scale=1, slab_df=4)
+    model = tp.Regression("y ~ 0 + .", priors={"coefficients": prior, "sigma": 1})
+    return model, data.assign(y=rng.normal(eta)), truth
+
+
+def pooled_means(data):
+    with pm.Model() as model:
+        means = pm.Normal("mu") + pm.HalfNormal("tau") * pm.Normal("z", shape=len(data))
+        pm.Normal("y", means, 0.5, observed=data["y"].to_numpy())
+    return model
+
+
+def own_model(rng):
+    mu, tau, z = rng.normal(), abs(rng.normal()), rng.normal(size=6)
+    truth = {"mu": mu, "tau": tau} | {f"z[{i}]": own for i, own in enumerate(z)}
+    return tp.Custom(pooled_means), pd.DataFrame({"y": rng.normal(mu + tau * z, 0.5)}), truth
+
+
+@pytest.mark.parametrize("experiment", [crossed_binary, wide_counts, horseshoe, own_model])
+def test_walkers_are_calibrated(experiment):
+    rng, runs = np.random.default_rng(0), []
+    for _ in range(WALKER_RUNS):
+        model, data, truth = experiment(rng)
+        fit = tp.fit_bayes(model, data, rng, DRAWS, 2, "hmc")
+        runs.append((draws_of(fit, truth), [*truth.values()]))
+    assert worst_p_value([ranks_among(*run) for run in runs]) > ALARM
+    assert worst_p_value([ranks_among(narrowed(d, 0.8), t) for d, t in runs]) < ALARM
 
 
 COVERED = ("gaussian", "bernoulli-logit", "gaussian-sigma")

@@ -200,14 +200,13 @@ def test_a_cholesky_factor():
 
 
 @pytest.mark.slow
-def test_the_compiled_density_equals_the_interpreted_one():
-    with np.errstate(all="ignore"):
-        plan = custom(two_measures).bind(line()).sampling_plan()
-        point = plan.density.start + 0.3
-        assert_allclose(
-            np.hstack(plan.gradient()(point)),
-            np.hstack([x[0] for x in plan.density.gradient(point[None])]),
-        )
+def test_compiled_nuts_and_the_batched_graph_give_one_posterior():
+    nuts, walkers = (
+        tp.fit_bayes(custom(straight), line(), 1, sampler=s).summary() for s in ("nuts", "hmc")
+    )
+    errors = np.hypot(nuts["mcse"], walkers["mcse"])
+    assert (abs(nuts["estimate"] - walkers["estimate"]) <= 4.5 * errors).all()
+    assert_allclose(nuts["sd"], walkers["sd"], rtol=0.1)
 
 
 def mixture(ordered):

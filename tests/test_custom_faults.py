@@ -259,8 +259,9 @@ for fit in (
     print(fit.log_predictive(data[:2]).tolist())
     print(fit.simulate(data[:2], 2, seed=1).to_numpy().tolist())
 for model in (custom(straight), tp.NormalNormal(0.1, 0.7, 1.3, "y")):  # what NUTS compiles
-    plan = model.bind(data).sampling_plan()
-    print(*(f"{x:.11g}" for x in np.hstack(plan.gradient()(plan.density.start + 0.1))))
+    # Compiled sums differ in their last digit, and the chain magnifies that ten thousand times.
+    means = tp.fit_bayes(model, data, sampler="nuts", **few).summary()["estimate"]
+    print(*(f"{x:.7g}" for x in means))
 assert pytensor.config.floatX == sys.argv[1]
 """
 

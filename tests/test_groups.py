@@ -222,7 +222,9 @@ LOGISTIC = tp.Regression(
 )
 
 
-@pytest.mark.parametrize("sampler", ["independence", pytest.param("nuts", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "sampler", ["independence", "hmc", pytest.param("nuts", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("size", [2, 200])
 def test_the_posterior_is_exact_and_not_laplace(size, sampler):
     rng = np.random.default_rng(size)

@@ -12,7 +12,7 @@ import triptych as tp
 from triptych.inference.sampling import diagnostics
 
 each_sampler = pytest.mark.parametrize(
-    "sampler", ["independence", pytest.param("nuts", marks=pytest.mark.slow)]
+    "sampler", ["independence", "hmc", pytest.param("nuts", marks=pytest.mark.slow)]
 )
 
 
@@ -118,7 +118,7 @@ def noise(rows, columns):
     ids=list(HARD),
 )
 def test_auto_leaves_the_fast_chain_where_it_would_mix_badly(model, data):
-    assert tp.fit_bayes(model, data, seed=1, draws=100, chains=2).sampler == "hmc"
+    assert tp.fit_bayes(model, data, seed=1, draws=100, chains=2).sampler in ("hmc", "nuts")
     insisted = tp.fit_bayes(model, data, seed=1, draws=500, sampler="independence")
     assert "unreliable" in codes(insisted)
 

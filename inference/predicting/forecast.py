@@ -201,8 +201,8 @@ class Mixture(Forecast):
         # Most rows need few draws, as θ is known far better than the outcome. Each row takes
         # more until the error in its tail's probability is under 2% of that probability.
         found, open_, count = guess[:, 0].copy(), np.arange(len(which)), 32
-        widths = None
-        if len(theta) > 1 and not rows.discrete[k]:
+        widths, large = None, len(rows.usable) > costs.LARGE_TABLE and len(theta) > 1
+        if large and not rows.discrete[k]:
             nudge = 0.01 * min(q, 1 - q)
             widths = (np.asarray(rows.quantile(q + nudge, theta[:1], which, k)) - guess)[
                 :, 0
@@ -220,7 +220,7 @@ class Mixture(Forecast):
                 )
                 doubtful.append(sd / np.sqrt(count) > 0.02 * min(q, 1 - q))
             open_ = open_[np.concatenate(doubtful) & (count < len(theta))]
-            count *= 4
+            count *= 4 if large else 16
         return np.asarray(found)
 
     def log_density(self, which: Array) -> Array:

@@ -50,27 +50,26 @@ def by_hmc(problem: Problem, plan: Hamiltonian, sampling: Sampling, rng: Random)
         return None
     each, thin, found = math.ceil(draws * chains / walkers.count), 1, dict[str, Array]()
     for _ in range(_ROUNDS):
-        if not found:
-            with progress("Sampling", each) as advance:
-                found = walkers.run(each, thin, advance)
-        else:  # as far again, and every other draw of the whole
-            with progress("Sampling further", each // 2) as advance:
-                later = walkers.run(each // 2, thin := 2 * thin, advance)
-            for name, x in found.items():
-                for old, new in zip(x, later[name], strict=True):
-                    old[:] = np.concatenate([old[::2], new])
+        count, thin = (each // 2, 2 * thin) if found else (each, thin)
+        with progress("Sampling further" if found else "Sampling", count) as advance:
+            if not (later := walkers.run(count, thin, advance, forced)):
+                return None
+        for name, x in found.items():  # as far again, and every other draw of the whole
+            for old, new in zip(x, later[name], strict=True):
+                old[:] = np.concatenate([old[::2], new])
+        found = found or later
         joined = {k: x.reshape(chains, -1, *x.shape[2:])[:, :draws] for k, x in found.items()}
         theta = joined.pop("theta")
         sample = Sample.checked(problem, "hmc", theta, joined, rng)
         watched = np.flatnonzero(problem.layout.shown[: theta.shape[2]])[:_MOST_WATCHED]
-        dear = walkers.cost * each * thin > costs.DEAR_RUN
         if each > 20 and _drifting(found["theta"][:, :, watched]):
             found = {}
         elif not (each > 20 and _apart(found["theta"][:, :, watched])):
-            if _enough(sample, 400 if dear else 800):
+            enough = _enough(sample, 400 if walkers.spent > costs.DEAR_RUN else 800)
+            if enough or walkers.spent > costs.LONGEST_RUN:  # its checks will say what it lacks
                 return sample
-            if walkers.cost * each * thin > costs.LONGEST_RUN:  # its checks will say what it lacks
-                return sample
+        if walkers.spent > 2 * costs.LONGEST_RUN:
+            break
     message = 'The Hamiltonian walkers mixed badly on this posterior. Use sampler="auto" or "nuts".'
     sample.findings = (Finding("unreliable", message),)
     return sample if forced else None

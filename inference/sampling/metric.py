@@ -108,6 +108,14 @@ def _turn(z: Array, slopes: Array) -> Array:
     return _power(inverse @ _power(half @ (spread + ridge) @ half, 0.5) @ inverse, 0.5)
 
 
+def _damped(moves: Array, terms: Array, slopes: Array) -> Array:
+    """As much of each column as helps. Each coordinate's move takes the others for fixed, so
+    together they overshoot where they are correlated."""
+    added = moves.T @ terms
+    shares = -np.einsum("ij,ij->i", added, slopes) / np.einsum("ij,ij->i", added, added)
+    return np.asarray(moves * np.clip(np.nan_to_num(shares), 0, 1))
+
+
 def refitted(metric: Metric, z: Array, slopes: Array, coupling: Coupling | None) -> Refit:
     """From draws and their gradients, to minimise the Fisher divergence from a normal.
 
@@ -122,14 +130,16 @@ def refitted(metric: Metric, z: Array, slopes: Array, coupling: Coupling | None)
     shear, stretch = np.zeros((2, *metric.columns.shape))
     if coupling is not None:
         shear = _balanced(z, slopes)[:, None] ** 2 * coupling.of_means
+        shear = _damped(shear, slopes, slopes[lead])
         z -= shear @ z[lead]
         slopes[lead] += shear.T @ slopes
         pull[lead] += shear.T @ pull
         terms = z * slopes + 1
         stretch = coupling.of_scales / np.maximum(np.square(terms).mean(axis=1), 2)[:, None]
+        stretch = _damped(stretch, terms := terms - terms.mean(axis=1, keepdims=True), slopes[lead])
         stretch *= metric.stretch is not None or 2 * np.linalg.norm(stretch, 2) ** 2 > _FUNNEL
         if stretch.any():
-            slopes[lead] += stretch.T @ (terms - terms.mean(axis=1, keepdims=True))
+            slopes[lead] += stretch.T @ terms
             factors = np.exp(np.clip(stretch @ z[lead], -3, 3))
             z, slopes = z / factors, slopes * factors
     scales = _balanced(z, slopes)

@@ -28,7 +28,7 @@ class Sampling:
             )
 
     def length(self, cheap: bool, width: int, cost: float = 1.0) -> int:
-        """By default 8,000 draws in all if cheap, else 4,000; fewer if very dear, or θ very long."""
+        """By default 8,000 draws in all if cheap, else 4,000; fewer if very dear or very wide."""
         affordable = max(int(costs.LONGEST_RUN / cost), 1000)
         total = min(
             8000 if cheap else 4000, affordable, max(costs.KEPT_VALUES // max(width, 1), 480)

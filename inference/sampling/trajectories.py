@@ -17,7 +17,7 @@ from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.density import Density, gradient_with_kinks, with_kinks
 
 _FAILED = 7.0  # an error in the energy past which a trajectory is retraced with finer steps
-_FINER, _RETRIES = 3, 3
+_FINER, _RETRIES, _LONGEST = 3, 3, 700
 
 
 class State(NamedTuple):
@@ -39,6 +39,8 @@ class Move(NamedTuple):
     """Of accepting the first trajectory."""
     failed: Array
     """Whether the steps were far too long for it."""
+    retraced: Array
+    """How many further calls, and gradients in them, that took."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,11 +86,12 @@ class Flow:
         failed = ~(np.abs(ratio) < _FAILED)
         taken = (ratio > bar) & ~(failed if retry else np.isinf(ratio))
         state = State(*(np.where(taken, new, old) for new, old in zip(end, state, strict=True)))
-        chance = np.nan_to_num(np.exp(np.minimum(ratio, 0)))
+        chance, retraced = np.nan_to_num(np.exp(np.minimum(ratio, 0))), np.zeros(2)
         for level in range(1, 1 + _RETRIES * retry):
-            if not len(own := np.flatnonzero(failed)):
-                break
             finer = _FINER**level
+            if not len(own := np.flatnonzero(failed)) or steps * finer > _LONGEST:
+                break
+            retraced += 1.5 * steps * finer * np.array([1, len(own)])
             end, back, ratio = self._follow(
                 state.take(own), momentum[:, own], step[own] / finer, steps * finer
             )
@@ -98,4 +101,4 @@ class Flow:
                 ratio = self._follow(end, back, step[own] / coarser, steps * coarser)[2]
                 taken &= ~(np.abs(ratio) < _FAILED)
             state.put(own[taken], end.take(taken))
-        return Move(state, chance, failed)
+        return Move(state, chance, failed, retraced)

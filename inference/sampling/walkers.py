@@ -49,6 +49,8 @@ class Walkers:
         lead = np.arange(density.size) if plan.lead is None else plan.lead
         self.flow, self.count = Flow(density, Metric.of(centre, root, lead)), teams * size
         self.step, self.length = 0.5, _LENGTH
+        self._spent = np.zeros((teams, 2))
+        """By team, the cost of first trajectories and of retracing."""
         self._place(rng.standard_normal((density.size, self.count)))
         for _ in range(30):  # a start with no density moves toward the centre
             state = self._gathered()
@@ -75,13 +77,24 @@ class Walkers:
         overhead, each = _gradient_work(self.flow.density)
         return (self.count * each + len(self._teams) * overhead) * min(self.steps, _MOST_STEPS)
 
+    @property
+    def spent(self) -> float:
+        return float(self._spent.sum())
+
+    @property
+    def struggling(self) -> bool:
+        """Whether a few walkers' finer steps hold up the rest so, that NUTS would be quicker."""
+        first, again = self._spent.sum(axis=0)
+        return bool(again > max(3 * first, costs.DEAR_RUN / 3))
+
     def _move(self, team: int, steps: int, shares: Array | None = None) -> Move:
         """Steps vary by walker, so that none resonates. In the warm-up each has a share of them."""
         rng, own = self._streams[team], self._teams[team]
         step = min(self.step, self.length / steps) * rng.uniform(0.7, 1.25, own.stop - own.start)
         step *= 1 if shares is None else shares[own]
         move = self.flow.move(self._states[team], step, steps, rng, retry=shares is None)
-        self._states[team] = move.state
+        self._states[team], work = move.state, np.array(_gradient_work(self.flow.density))
+        self._spent[team] += steps * work @ [1, len(step)], work @ move.retraced
         return move
 
     def _window(self, moves: int, most_steps: int) -> State:
@@ -146,21 +159,23 @@ class Walkers:
                 self._place(z)
             seen = self._window(int(moves * 1.4**window), min(16 * 2**window, _MOST_STEPS))
             old = self.flow.metric
-            if not np.isfinite(seen.slope).all():
+            if not np.isfinite(seen.slope).all() or (window > 2 and self.steps > _MOST_STEPS):
                 return False
             metric, change, widest = refitted(old, seen.z, seen.slope, self._coupling(seen))
             self.flow, self.length = Flow(self.flow.density, metric), widest * _LENGTH
             self._place(metric.standardised(old.points(self._gathered().z)))
             self.step = max(self.step, 0.3) if change > 1 else self.step
-            settled, before = change < 0.4 or 0.85 * before < change < 1, change
+            settled, before = change < 0.4 or (window > 1 and 0.85 * before < change < 1), change
             # Walkers that have yet to learn a coupling move too slowly to show a change.
             if settled and (window or len(old.lead) == len(old.centre)):
                 break
         self._window(moves, _MOST_STEPS)
         return self.steps <= _MOST_STEPS
 
-    def run(self, draws: int, thin: int, advance: Callable[[int], object]) -> dict[str, Array]:
-        """θ and the statistics, by walker and draw."""
+    def run(
+        self, draws: int, thin: int, advance: Callable[[int], object], patient: bool = True
+    ) -> dict[str, Array]:
+        """θ and the statistics, by walker and draw. Unless `patient`, none once `struggling`."""
         density, steps, found = self.flow.density, min(self.steps, _MOST_STEPS), dict[str, Array]()
 
         def work(team: int, part: slice) -> dict[str, Array]:
@@ -179,7 +194,9 @@ class Walkers:
             }
 
         most = min(2 * costs.PROPOSAL_BATCH / self.cost / thin, 2**22 / self.count / density.size)
-        for part in slices(draws, most):
+        for part in slices(draws, min(most, 8)):
+            if self.struggling and not patient:
+                return {}
             for team, own in zip(self._teams, self._each(lambda t: work(t, part)), strict=True):  # noqa: B023
                 for name, x in own.items():
                     if name not in found:

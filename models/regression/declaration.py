@@ -47,7 +47,7 @@ def _stacked(entries: Sequence[Any]) -> Tensor:
 class Declaration:
     """Builds `model`, whose variables are named as in a fit's `idata`, and `outputs`, its θ.
 
-    With `frame`, unbounded coefficients are instead one whitened vector, which NUTS needs where
+    With `frame`, unbounded coefficients are instead one whitened vector, which samplers need where
     the rest of the model is a funnel. Their priors are then potentials.
     """
 

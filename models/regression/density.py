@@ -7,6 +7,7 @@ from copy import copy
 
 import numpy as np
 
+from triptych import costs
 from triptych.models.distributions.priors import Prior
 from triptych.models.numerics.arrays import Array, Random
 from triptych.models.numerics.ranges import Ranges
@@ -172,11 +173,11 @@ class RegressionDensity(Density):
         return float(values[0]), gradients[0], hessian
 
     def _by_differences(self, point: Array) -> tuple[float, Array, Array]:
-        """A Hessian serves for a part of a standard error: a twentieth, if it sums over nodes."""
+        """A dear Hessian serves for a part of a standard error: a twentieth, if it sums over nodes."""
         self.rescale(point)
         if self._last is not None:
             step, hessian = point - self._last[0], self._last[1]
-            reach = 0.05 if self._likelihood.error else 1e-3
+            reach = 0.05 if self._likelihood.error else 1e-3 * (self.cost > costs.COSTLY_SEARCH / 5)
             if abs(step @ hessian @ step) < reach**2 and (np.abs(step) < reach * self.units).all():
                 [value], [gradient] = self.gradient(point[None])
                 return float(value), gradient, hessian

@@ -68,12 +68,12 @@ def fit_bayes(
     seed
         The same seed gives the same numbers. Without one, the fit records the one it drew.
     draws
-        For each chain. By default 8,000 in all, or 4,000 where they are costly.
+        For each chain. By default 8,000 in all, or fewer where they are costly.
     chains
         How many separate Markov chains to run.
     sampler
         ``"auto"`` takes a closed form, else the independence chain where it mixes well, else
-        NUTS. ``"nuts"`` and ``"independence"`` insist on one.
+        Hamiltonian walkers, else NUTS. ``"independence"``, ``"hmc"`` and ``"nuts"`` insist on one.
 
     Examples
     --------

@@ -84,7 +84,7 @@ class Fit(Forecaster):
 
     @property
     def sampler(self) -> str | None:
-        """For Bayes: ``"exact"``, ``"independence"``, ``"nuts"`` or ``"compound"``."""
+        """For Bayes: ``"exact"``, ``"independence"``, ``"hmc"``, ``"nuts"`` or ``"compound"``."""
         return getattr(self._result, "sampler", None)
 
     @property
