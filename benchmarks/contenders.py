@@ -88,10 +88,16 @@ def _bambi_model(case, data):
 
 
 def bambi(case, data, seed):
-    """nutpie on Bambi's model."""
+    """nutpie on Bambi's model.
+
+    Its starts are not jittered: a move of ±1 in the slope of a column in the thousands strands a
+    chain, for an ESS near 1. Nor are values for each row kept, whose dims fail in an ordinal model.
+    """
     model = _bambi_model(case, data)
     model.build()
-    return _nutpie(model.backend.model, seed, "diag")
+    built = model.backend.model
+    kept = [rv.name for rv in built.free_RVs]
+    return _nutpie(built, seed, "diag", jitter_rvs=set(), var_names=kept)
 
 
 def _design(terms, data):

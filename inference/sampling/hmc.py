@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from scipy import special
 
 from triptych import costs
 from triptych.errors import Finding
@@ -29,7 +30,8 @@ def _drifting(theta: Array) -> bool:
     above, early = theta > np.median(theta, axis=(0, 1)), theta.shape[1] // 5
     gaps = above[:, :early].mean(axis=1) - above[:, early:].mean(axis=1)
     errors = gaps.std(axis=0, ddof=1) / np.sqrt(len(gaps))
-    return len(gaps) >= 12 and bool((np.abs(gaps.mean(axis=0)) > 4.5 * errors).any())
+    chance = special.stdtrit(len(gaps) - 1, 1 - 1e-3 / max(gaps.shape[1], 10))
+    return len(gaps) >= 12 and bool((np.abs(gaps.mean(axis=0)) > chance * errors).any())
 
 
 def _enough(sample: Sample, ess: float) -> bool:

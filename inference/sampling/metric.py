@@ -146,7 +146,7 @@ def refitted(metric: Metric, z: Array, slopes: Array, coupling: Coupling | None)
     own = z[lead] / scales[lead, None]
     turn = _turn(own, slopes[lead] * scales[lead, None])
     # A coordinate that is wider than its curvature says, as a group sd is, would mix the slowest.
-    turn *= np.clip(np.linalg.solve(turn, own).std(axis=1), 1, 2) ** 1.5
+    turn *= np.clip(np.linalg.solve(turn, own).std(axis=1), 1, 1.7) ** 2
     root, others = scales[lead, None] * turn, scales * (metric.scales != 0)
 
     # The mean gradient corrects the mean draw. The old map is then expanded about that centre.
@@ -165,7 +165,7 @@ def refitted(metric: Metric, z: Array, slopes: Array, coupling: Coupling | None)
     )
     # Noise alone gives the largest of p variances from n draws (1 + √(p/n))² (Geman 1980).
     together = np.linalg.norm(np.linalg.solve(turn, own), 2) / (np.sqrt(count) + np.sqrt(len(lead)))
-    alone = np.delete(z.std(axis=1) / scales, lead)
+    alone = np.delete(z.std(axis=1) / scales, lead) / (1 + 1.5 / np.sqrt(count))
     changes = np.log(np.append(np.linalg.svd(root, compute_uv=False), np.median(scales)))
     changes = np.abs(np.append(changes, middle[lead]))
     widest = max(together, np.quantile(alone, 0.9) if len(alone) else 0.0, 1.0)

@@ -8,9 +8,11 @@ Arrays end with an axis of walkers.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from triptych.inference.sampling.metric import Metric
 from triptych.models.numerics.arrays import Array, Random
@@ -18,6 +20,21 @@ from triptych.models.protocol.density import Density, gradient_with_kinks, with_
 
 _FAILED = 7.0  # an error in the energy past which a trajectory is retraced with finer steps
 _FINER, _RETRIES, _LONGEST = 3, 3, 700
+
+
+@cache
+def _schedule(steps: int) -> tuple[Array, Array]:
+    """The lengths of the rotations and of the kicks around them, in steps. Both are symmetric.
+
+    The kicks are a quadrature of the remainder, which Lobatto's rule does best if that is small
+    (Laskar and Robutel 2001), and leapfrog's trapezoid if it is stiff. Few steps go halfway.
+    """
+    turns, kicks = np.ones(steps), np.r_[0.5, np.ones(steps - 1), 0.5]
+    if not 1 < steps <= 12:
+        return turns, kicks
+    nodes = np.r_[-1, special.roots_jacobi(steps - 1, 1, 1)[0], 1]
+    weights = 1 / ((steps + 1) * special.eval_legendre(steps, nodes) ** 2)
+    return (turns + np.diff(nodes) * steps / 2) / 2, (kicks + weights) / 2
 
 
 class State(NamedTuple):
@@ -63,14 +80,14 @@ class Flow:
         self, start: State, momentum: Array, step: Array, steps: int
     ) -> tuple[State, Array, Array]:
         """The end, its momentum reversed, and the log of the ratio that accepts it."""
-        z, cos, sin = start.z, np.cos(step), np.sin(step)
-        p = momentum + step / 2 * (start.slope + z)
-        for left in reversed(range(steps)):
+        turns, kicks = (lengths[:, None] * step for lengths in _schedule(steps))
+        z, p = start.z, momentum + kicks[0] * (start.slope + start.z)
+        for i, (cos, sin) in enumerate(zip(np.cos(turns), np.sin(turns), strict=True), 1):
             z, p = z * cos + p * sin, p * cos - z * sin
-            if left:
-                p += step * (self.slopes(z) + z)
+            if i < steps:
+                p += kicks[i] * (self.slopes(z) + z)
         state = self.at(z)
-        p += step / 2 * (state.slope + z)
+        p += kicks[-1] * (state.slope + z)
         kinetic = np.einsum("iw,iw->w", momentum, momentum) - np.einsum("iw,iw->w", p, p)
         return state, -p, state.height - start.height + kinetic / 2
 

@@ -88,10 +88,11 @@ class Walkers:
         return bool(again > max(3 * first, costs.DEAR_RUN / 3))
 
     def _move(self, team: int, steps: int, shares: Array | None = None) -> Move:
-        """Steps vary by walker, so that none resonates. In the warm-up each has a share of them."""
+        """Steps vary in size and number, lest they resonate. In the warm-up each has a share."""
         rng, own = self._streams[team], self._teams[team]
         step = min(self.step, self.length / steps) * rng.uniform(0.7, 1.25, own.stop - own.start)
         step *= 1 if shares is None else shares[own]
+        steps += int(rng.integers(-(steps // 3), steps // 3 + 1))
         move = self.flow.move(self._states[team], step, steps, rng, retry=shares is None)
         self._states[team], work = move.state, np.array(_gradient_work(self.flow.density))
         self._spent[team] += steps * work @ [1, len(step)], work @ move.retraced
@@ -157,7 +158,9 @@ class Walkers:
                 z = self._gathered().z
                 z[:, lost] = z[:, self._rng.choice(np.flatnonzero(~lost), lost.sum())]
                 self._place(z)
-            seen = self._window(int(moves * 1.4**window), min(16 * 2**window, _MOST_STEPS))
+            seen = self._window(
+                int(moves * 1.4 ** max(window - 2, 0)), min(16 * 2**window, _MOST_STEPS)
+            )
             old = self.flow.metric
             if not np.isfinite(seen.slope).all() or (window > 2 and self.steps > _MOST_STEPS):
                 return False
