@@ -265,7 +265,7 @@ def test_the_horseshoe_finds_a_few_slopes_among_many():
     slopes = estimates(fit).filter(like="x")
     assert slopes["x0"] > 0.4
     assert slopes[3:].abs().median() < 0.02
-    assert "not_converged" not in codes(fit)
+    assert not codes(fit)  # nor that the slopes which left the prior's spike are uninformed
 
 
 def test_prior_predictive_moments():

@@ -213,3 +213,21 @@ def test_the_funnel_of_a_single_event(seed):
     for name, values in (("Intercept", mu), ("sigma", sigma + 0 * z)):
         mean = np.average(values, weights=weights)
         assert_posterior(fit, name, mean, np.average((values - mean) ** 2, weights=weights) ** 0.5)
+
+
+def test_repeated_rows_of_a_wide_table_collapse_sigma():
+    spectra = dataset("modeldata/meats")[:60].filter(regex="x_|fat")
+    with pytest.raises(tp.NoEstimateError, match="twice"):
+        tp.fit_bayes(tp.Regression("fat ~ ."), spectra)
+    assert not codes(tp.fit_bayes(tp.Regression("fat ~ ."), spectra.drop_duplicates(), 1)) & {
+        "not_converged",
+        "low_ess",
+    }
+
+
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
+def test_a_large_table_is_predicted_as_its_rows_alone_are(family):
+    fit, new = tp.fit_bayes(tp.Regression("z ~ x", family), line(200), 1), line(9000, seed=1)
+    alone = fit.predict(new[:30])
+    errors = (fit.predict(new)[:30] - alone).div(alone["upper"] - alone["lower"], axis=0)
+    assert errors.abs().max(axis=None) < 0.005

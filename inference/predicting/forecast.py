@@ -190,7 +190,7 @@ class Mixture(Forecast):
         return [np.sort(x, axis=1) for x in self.sample(_SIMULATED, np.random.default_rng(0))]
 
     def quantile(self, q: float, which: Array, k: int) -> Array:
-        rows, theta = self.rows, self.theta
+        rows, theta = self.rows, self.theta[: max(self._enough // 8, costs.PREDICTED_DRAWS)]
         guess = rows.quantile(q, theta[:1], which, k)
         if guess is None:
             return np.asarray(

@@ -92,7 +92,8 @@ class Sample(Result):
         prior = closed.conditional_prior_interval(0.95) if closed else problem.prior.interval(0.95)
         shown = layout.shown
         ends = equal_tailed(self.flat[:, shown], 0.95)
-        return hardly_informed(ends, prior[:, shown], layout.lower[shown], layout.upper[shown])
+        wide = hardly_informed(ends, prior[:, shown], layout.lower[shown], layout.upper[shown])
+        return np.asarray(wide & ~np.isin(np.flatnonzero(shown), problem.prior.shrunk))
 
     def forecast(self, rows: Rows) -> Forecast:
         return Mixture(rows, self.flat)

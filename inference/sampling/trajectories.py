@@ -56,6 +56,7 @@ class Move(NamedTuple):
     """Of accepting the first trajectory."""
     failed: Array
     """Whether the steps were far too long for it."""
+    energy: Array
     retraced: Array
     """How many further calls, and gradients in them, that took."""
 
@@ -98,6 +99,7 @@ class Flow:
         balance (Bou-Rabee, Carpenter and Marsden 2024). So a narrow region is visited, not skipped.
         """
         momentum = np.asarray(rng.standard_normal(state.z.shape))
+        energy = np.einsum("iw,iw->w", momentum, momentum) / 2 - state.height
         bar = -rng.standard_exponential(len(step))
         end, _, ratio = self._follow(state, momentum, step, steps)
         failed = ~(np.abs(ratio) < _FAILED)
@@ -118,4 +120,4 @@ class Flow:
                 ratio = self._follow(end, back, step[own] / coarser, steps * coarser)[2]
                 taken &= ~(np.abs(ratio) < _FAILED)
             state.put(own[taken], end.take(taken))
-        return Move(state, chance, failed, retraced)
+        return Move(state, chance, failed, energy, retraced)

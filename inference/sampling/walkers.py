@@ -182,17 +182,19 @@ class Walkers:
         density, steps, found = self.flow.density, min(self.steps, _MOST_STEPS), dict[str, Array]()
 
         def work(team: int, part: slice) -> dict[str, Array]:
-            z, chance, diverging = [], [], []
+            z, chance, energy, diverging = [], [], [], []
             for _ in range(part.start, part.stop):
                 moves = [self._move(team, steps) for _ in range(thin)]
                 z.append(moves[-1].state.z)
                 chance.append(moves[-1].chance)
+                energy.append(moves[-1].energy)
                 diverging.append(np.any([move.failed for move in moves], axis=0))
             points = self.flow.metric.points(np.hstack(z)).T
             theta = density.draw(points, self._streams[team]).reshape(len(z), z[0].shape[1], -1)
             return {
                 "theta": theta,
                 "acceptance_rate": np.array(chance),
+                "energy": np.array(energy),
                 "diverging": np.array(diverging),
             }
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ class PriorDistribution(ABC):
     """The parameters whose priors the user left to us."""
     improper: tuple[str, ...] = ()
     """The parameters whose priors do not integrate."""
+    shrunk: Sequence[int] = ()
+    """The places in θ whose prior's width is itself learned, and so says nothing of the data's."""
     ambiguity: str | None = None
     """Why the prior cannot be told from the likelihood, if it cannot."""
 

@@ -88,7 +88,8 @@ def noiseless_limits(
             raise NoEstimateError(
                 f"The predictors fit the outcome exactly, so the posterior of "
                 f"{auxiliary.name!r} collapses onto {limit:g}. Check that the outcome is not "
-                f"computed from them, or fix it: priors={{{auxiliary.name!r}: value}}."
+                "computed from them and that no row is there twice, or fix it: "
+                f"priors={{{auxiliary.name!r}: value}}."
             )
     return found
 

@@ -173,7 +173,7 @@ class RegressionDensity(Density):
         return float(values[0]), gradients[0], hessian
 
     def _by_differences(self, point: Array) -> tuple[float, Array, Array]:
-        """A dear Hessian serves for a part of a standard error: a twentieth, for sums over nodes."""
+        """A dear Hessian serves for part of a standard error: a twentieth, for sums of nodes."""
         self.rescale(point)
         if self._last is not None:
             step, hessian = point - self._last[0], self._last[1]

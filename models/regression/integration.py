@@ -98,7 +98,11 @@ class Integration:
         """A `rough` one is good to a few tenths of a standard error."""
         structure, likelihood = self._structure, self._integrated
         if rough and isinstance(likelihood, Quadrature):
-            likelihood = Quadrature(likelihood.nesting, slack=100)
+            # With effects on a spread too, few nodes give gradients that belie their values.
+            several = len(self._conditional.pattern.moved) > 1 and structure.family.modelled
+            likelihood = (
+                Laplace(self._conditional) if several else Quadrature(likelihood.nesting, slack=100)
+            )
         latent: Callable[[RegressionDensity], Latent] | None = None
         if self._grouped:
             latent = partial(GroupEffects, self._conditional)

@@ -39,6 +39,7 @@ class RegressionPrior(PriorDistribution):
         for shrinkage in structure.shrinkage:
             for place in shrinkage.places:
                 priors[place] = shrinkage.prior
+        self.shrunk = [place for term in structure.shrinkage for place in term.places]
         self.joint = JointPrior(parameters, priors)
         self.guess: Array | None = None
         """The ML estimate, roughly, where checking the defaults found one."""

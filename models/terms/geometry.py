@@ -155,7 +155,10 @@ class Geometry:
         )
         columns = columns[:, ~dependent_columns(columns, self.floors[free])]
         triangle = np.linalg.qr(np.column_stack([columns, target]), "r")
-        return columns.shape[1], float(np.linalg.norm(triangle[columns.shape[1] :, -1]))
+        left = float(np.linalg.norm(triangle[(rank := columns.shape[1]) :, -1]))
+        # Nearly collinear columns can fit exactly, but for the rounding of huge terms that cancel.
+        beta = np.linalg.solve(triangle[:rank, :rank], triangle[:rank, -1])
+        return rank, left if left > 1e-15 * np.abs(beta) @ np.linalg.norm(columns, axis=0) else 0.0
 
     @cached_property
     def conditioned(self) -> tuple[Array, Array]:

@@ -47,5 +47,5 @@ EFFECT_VALUES, EFFECT_DRAWS = 40_000_000, 1000
 """An effect takes at most that many rows times draws, but no fewer than these draws."""
 PREDICTED_VALUES, PREDICTED_DRAWS = 500_000_000, 500
 """The same for predicted means."""
-LARGE_TABLE = 20_000
+LARGE_TABLE = 500
 """Past so many rows, outcomes' quantiles are solved no further than their Monte Carlo error."""
