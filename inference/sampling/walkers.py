@@ -31,9 +31,9 @@ def _teams(density: Density, chains: int, draws: int) -> tuple[int, int]:
     overhead, cost = _gradient_work(density)
     if cost > costs.LONE_WALKER:
         return chains * math.ceil(4 / chains), 1
-    walkers = max(16, min(int(6 * overhead / cost), chains * draws // 60, 128))
-    teams = 2 if cost * walkers > 3 * overhead else 1
-    return teams, chains * math.ceil(walkers / teams / chains)
+    teams = 1 if cost < costs.THREADED_WALKER else 2
+    walkers = min(max(int(2 * teams * overhead / cost), 32 // teams), chains * draws // 60, 128)
+    return teams, chains * math.ceil(max(walkers, 16) / teams / chains)
 
 
 class Walkers:

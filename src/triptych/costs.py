@@ -35,6 +35,8 @@ WALKER_DRAW, WALKER_POINTS = 6e4, 14
 """A draw by a Hamiltonian walker costs about that overhead, and that many points."""
 TEAM_CALL, LONE_WALKER = 7e5, 5e5
 """The overhead of a regression's gradients, and the cost past which walkers do not share it."""
+THREADED_WALKER = 1e5
+"""Below this, threads lose more in waiting for Python's lock than they gain."""
 DEAR_RUN, LONGEST_RUN = 1e10, 6e10
 """Past the first, walkers are content with 400 effective draws; past the second, they stop."""
 WALKER_OVERHEAD = 2e6
