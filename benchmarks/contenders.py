@@ -90,14 +90,15 @@ def _bambi_model(case, data):
 def bambi(case, data, seed):
     """nutpie on Bambi's model.
 
-    Its starts are not jittered: a move of ±1 in the slope of a column in the thousands strands a
-    chain, for an ESS near 1. Nor are values for each row kept, whose dims fail in an ordinal model.
+    Only group terms start jittered: a move of ±1 in the slope of a column in the thousands strands
+    a chain, for an ESS near 1. Values for each row are not kept: an ordinal model's would fail.
     """
     model = _bambi_model(case, data)
     model.build()
     built = model.backend.model
     kept = [rv.name for rv in built.free_RVs]
-    return _nutpie(built, seed, "diag", jitter_rvs=set(), var_names=kept)
+    jittered = {rv for rv in built.free_RVs if "|" in rv.name}
+    return _nutpie(built, seed, "diag", jitter_rvs=jittered, var_names=kept)
 
 
 def _design(terms, data):

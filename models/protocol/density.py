@@ -146,6 +146,8 @@ class Density(ABC):
     latent: Latent | None = None
     residual_theory: ResidualTheory | None = None
     restriction: Restriction | None = None
+    guide: bool = False
+    """Whether its mode only guides other work, so that a rough curvature will do."""
     restricted: bool = False
     """Whether it is REML's own, so that its height is the log likelihood to report."""
 
@@ -172,7 +174,8 @@ class Density(ABC):
             found.extend(self.gradient(points))
             return found[1]
 
-        hessian = -differences(slopes, point, np.diag(self.units), self.cost) / self.units[:, None]
+        cost = np.inf if self.guide else self.cost
+        hessian = -differences(slopes, point, np.diag(self.units), cost) / self.units[:, None]
         return float(found[0][0]), found[1][0], (hessian + hessian.T) / 2
 
     @abstractmethod

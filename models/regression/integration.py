@@ -112,7 +112,9 @@ class Integration:
                 likelihood = self._likelihood
         idle = self.unidentified.idle if method == "ml" else []
         if rough or not isinstance(self._likelihood, Crossed):
-            return RegressionDensity(structure, likelihood, method, prior, guess, latent, idle)
+            plain = RegressionDensity(structure, likelihood, method, prior, guess, latent, idle)
+            plain.guide = rough and (method == "ml" or bool(prior and prior.proper.all()))
+            return plain
         density = CorrectedDensity(structure, likelihood, method, prior, guess, latent, idle)
         density.crossed = self._likelihood
         return density

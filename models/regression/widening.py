@@ -33,7 +33,10 @@ def rough_maximum(density: RegressionDensity) -> Maximum:
     rough, start, frame = density.rough(), density.start, density.coordinates
     if rough is not None and (near := maximise(rough, start, 1e-2, steps=30)).decrement < 1e-2:
         start = near.point
-    optimum, prior = maximise(density, start, 1e-4, steps=60), density.prior
+    optimum, prior = (
+        maximise(density, start, 5e-3 if density.latent else 1e-4, steps=60),
+        density.prior,
+    )
     [theta] = frame.theta(optimum.point[None])
     if not optimum.decrement < 1e-2:
         return Maximum(theta * np.nan, np.zeros((len(theta), 0)), np.nan)
