@@ -140,27 +140,23 @@ def groups_likelihood():
         for name in names
         if "offset" not in HELD_OUT[name].formula
     ]
-    rows += [
-        (name, ("ml_seconds", "triptych_ml", name), "ours, `laplace=True`", laplace, 0.33)
-        for name in ("obesity, 4,856 children", "symptoms, ordinal", "infections, Weibull")
-        for laplace in [("ml_seconds", "triptych_laplace", name)]
-    ]
+    for name in ("obesity, 4,856 children", "symptoms, ordinal", "infections, Weibull"):
+        exact, laplace = (("ml_seconds", who, name) for who in ("triptych_ml", "triptych_laplace"))
+        rows.append((name, exact, "ours, `laplace=True`", laplace, 0.33))
     timings("`fit_ml`", rows)
 
 
 def fresh():
-    wells = "wells, logistic, 2,990 × 5"
-    rows = [
-        (f"{name}; caches {caches}", ours, PEERS[peer], ("fresh_process", peer, name, caches), goal)
-        for name, peer, caches, goal in [
-            (wells, "bambi", "empty", 3),
-            (wells, "bambi", "warm", 2),
-            ("exams, slopes", "bambi", "empty", 3),
-            ("obesity, 4,856 children", "bambi", "empty", 3),
-            ("geyser, mixture, 5", "pymc_diag", "empty", 3),
-        ]
-        for ours in [("fresh_process", "triptych", name, caches)]
-    ]
+    wells, rows = "wells, logistic, 2,990 × 5", []
+    for name, peer, caches, target in [
+        (wells, "bambi", "empty", 3),
+        (wells, "bambi", "warm", 2),
+        ("exams, slopes", "bambi", "empty", 3),
+        ("obesity, 4,856 children", "bambi", "empty", 3),
+        ("geyser, mixture, 5", "pymc_diag", "empty", 3),
+    ]:
+        ours, theirs = (("fresh_process", who, name, caches) for who in ("triptych", peer))
+        rows.append((f"{name}; caches {caches}", ours, PEERS[peer], theirs, target))
     timings("A fresh process", rows)
 
 

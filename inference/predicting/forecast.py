@@ -204,9 +204,8 @@ class Mixture(Forecast):
         widths, large = None, len(rows.usable) > costs.LARGE_TABLE and len(theta) > 1
         if large and not rows.discrete[k]:
             nudge = 0.01 * min(q, 1 - q)
-            widths = (np.asarray(rows.quantile(q + nudge, theta[:1], which, k)) - guess)[
-                :, 0
-            ] / nudge
+            nudged = np.asarray(rows.quantile(q + nudge, theta[:1], which, k))
+            widths = (nudged - guess)[:, 0] / nudge
         while len(open_):
             doubtful = []
             for part in slices(len(open_), 4 * rows.block / min(count, len(theta))):

@@ -37,6 +37,10 @@ def _schedule(steps: int) -> tuple[Array, Array]:
     return (turns + np.diff(nodes) * steps / 2) / 2, (kicks + weights) / 2
 
 
+def _kinetic(momentum: Array) -> Array:
+    return np.asarray(np.einsum("iw,iw->w", momentum, momentum) / 2)
+
+
 class State(NamedTuple):
     z: Array
     height: Array
@@ -89,8 +93,7 @@ class Flow:
                 p += kicks[i] * (self.slopes(z) + z)
         state = self.at(z)
         p += kicks[-1] * (state.slope + z)
-        kinetic = np.einsum("iw,iw->w", momentum, momentum) - np.einsum("iw,iw->w", p, p)
-        return state, -p, state.height - start.height + kinetic / 2
+        return state, -p, state.height - start.height + (_kinetic(momentum) - _kinetic(p))
 
     def move(self, state: State, step: Array, steps: int, rng: Random, retry: bool) -> Move:
         """One transition. With `retry`, a trajectory that fails is traced again with finer steps.
@@ -99,7 +102,7 @@ class Flow:
         balance (Bou-Rabee, Carpenter and Marsden 2024). So a narrow region is visited, not skipped.
         """
         momentum = np.asarray(rng.standard_normal(state.z.shape))
-        energy = np.einsum("iw,iw->w", momentum, momentum) / 2 - state.height
+        energy = _kinetic(momentum) - state.height
         bar = -rng.standard_exponential(len(step))
         end, _, ratio = self._follow(state, momentum, step, steps)
         failed = ~(np.abs(ratio) < _FAILED)

@@ -119,10 +119,10 @@ class Walkers:
 
     def _coupling(self, seen: State) -> Coupling | None:
         """By differences, at the latest states."""
-        lead = self.flow.metric.lead
-        z, _, slope = seen.take(slice(-max(min(_PROBES // len(lead), 4 * self.count), 16), None))
-        if len(lead) == len(z):
+        if len(lead := self.flow.metric.lead) == len(seen.z):
             return None
+        probed = max(min(_PROBES // len(lead), 4 * self.count), 16)
+        z, _, slope = seen.take(slice(-probed, None))
 
         def changes(job: tuple[Array, slice]) -> Array:
             places, own = job
@@ -176,7 +176,7 @@ class Walkers:
         return self.steps <= _MOST_STEPS
 
     def run(
-        self, draws: int, thin: int, advance: Callable[[int], object], patient: bool = True
+        self, draws: int, thin: int, advance: Callable[[int], object], patient: bool
     ) -> dict[str, Array]:
         """θ and the statistics, by walker and draw. Unless `patient`, none once `struggling`."""
         density, steps, found = self.flow.density, min(self.steps, _MOST_STEPS), dict[str, Array]()

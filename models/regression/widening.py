@@ -29,14 +29,12 @@ class Maximum(NamedTuple):
 
 
 def rough_maximum(density: RegressionDensity) -> Maximum:
-    """To a hundredth of a standard error; NaN if the search fails."""
+    """To a hundredth of a standard error, or a tenth with latent terms; NaN if the search fails."""
     rough, start, frame = density.rough(), density.start, density.coordinates
     if rough is not None and (near := maximise(rough, start, 1e-2, steps=30)).decrement < 1e-2:
         start = near.point
-    optimum, prior = (
-        maximise(density, start, 5e-3 if density.latent else 1e-4, steps=60),
-        density.prior,
-    )
+    tolerance = 5e-3 if density.latent else 1e-4
+    optimum, prior = maximise(density, start, tolerance, steps=60), density.prior
     [theta] = frame.theta(optimum.point[None])
     if not optimum.decrement < 1e-2:
         return Maximum(theta * np.nan, np.zeros((len(theta), 0)), np.nan)
