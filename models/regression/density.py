@@ -178,7 +178,8 @@ class RegressionDensity(Density):
         if self._last is not None:
             step, hessian = point - self._last[0], self._last[1]
             reach = 0.05 if self._likelihood.error else 1e-3 * (self.cost > costs.COSTLY_SEARCH / 5)
-            if abs(step @ hessian @ step) < reach**2 and (np.abs(step) < reach * self.units).all():
+            near = (np.abs(step) < min(reach, 0.03) * self.units).all()
+            if near and abs(step @ hessian @ step) < reach**2:
                 [value], [gradient] = self.gradient(point[None])
                 return float(value), gradient, hessian
         found = super().curvature(point)
