@@ -64,6 +64,11 @@ def posterior(problem: Problem, sampling: Sampling, seed: int | None) -> Result:
         case Compound():
             sample = by_compound_steps(problem, plan, sampling, rng)
 
+    if problem.sandwich is not None:
+        theta, findings = problem.sandwich.rescaled(sample.flat), sample.findings
+        chains = theta.reshape(sample.chains.shape)
+        sample = Sample.checked(problem, sample.sampler, chains, sample.recorded, rng)
+        sample.findings = findings
     if len(modes) > 1:
         message = (
             f"The posterior has at least {len(modes)} modes that matter. Chains rarely cross "

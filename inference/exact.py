@@ -2,42 +2,28 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cache, cached_property, partial
+from typing import Any
 
 import numpy as np
+from scipy import sparse, special
 
 from triptych import limits, seeds
 from triptych.errors import Finding, listing
-from triptych.inference.predicting.forecast import Forecast, Mixture, tails
+from triptych.inference.predicting.delta import Delta, Linearised, Uncertainty
+from triptych.inference.predicting.exact_forecasts import ExactPlugIn, ExactPredictive, exact_draws
+from triptych.inference.predicting.forecast import Forecast
+from triptych.inference.predicting.quantiles import tails
+from triptych.inference.predicting.uncertain import Draws, Uncertain
 from triptych.inference.result import Estimate, Result
 from triptych.inference.sampling.diagnostics import WIDE, hardly_informed, width_findings
 from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.closed_form import ClosedForm
-from triptych.models.protocol.density import Method
+from triptych.models.protocol.density import Method, Variances
 from triptych.models.protocol.problem import Problem
 from triptych.models.protocol.rows import Rows
 
 _CHAINS, _DRAWS = 4, 1000
-
-
-class _ExactForecast(Mixture):
-    def __init__(self, rows: Rows, theta: Array, closed: ClosedForm, method: Method) -> None:
-        super().__init__(rows, theta[None])
-        self._closed, self._method = closed, method
-
-    def mean_draws(self, which: Array, k: int) -> Array:
-        return self._closed.mean_quantiles(
-            self.rows, which, k, self._method, (np.arange(1000) + 0.5) / 1000
-        )
-
-    def centre(self, which: Array, k: int, level: float) -> Array:
-        ends = self._closed.mean_quantiles(
-            self.rows, which, k, self._method, np.array(tails(level))
-        )
-        return np.column_stack([self.mean(which, k), ends])
-
-    def sample(self, draws: int, rng: np.random.Generator) -> list[Array]:
-        return self.rows.sample(np.broadcast_to(self.draws, (draws, self.draws.shape[1])), rng)
 
 
 def _closed(problem: Problem) -> ClosedForm:
@@ -57,10 +43,28 @@ def _named(problem: Problem, flags: Array) -> str:
     return listing(names) + f" and {len(places) - 8:,} more" * (len(places) > 8)
 
 
+def _root(closed: ClosedForm, centre: Array, sd: Array) -> sparse.csr_array:
+    """Of θ's covariance. Only a segment's shares m are correlated, as diag(m) − mm' is."""
+    if not closed.classes:
+        return sparse.diags_array(sd, format="csr")
+    m = centre.reshape(len(closed.parameter_names), -1)
+    scale = sd.reshape(m.shape) / np.sqrt(m * (1 - m))
+    i, j, segment = np.indices((len(m), *m.shape)).reshape(3, -1)
+    values = scale[i, segment] * ((i == j) - m[i, segment]) * np.sqrt(m[j, segment])
+    return sparse.csr_array((values, (i * m.shape[1] + segment, j * m.shape[1] + segment)))
+
+
+def _covariance(result: Result) -> Array:
+    table = result.table(0.5)
+    root = _root(_closed(result.problem), table["estimate"], table["sd"])
+    return np.asarray((root @ root.T).toarray())
+
+
 class ExactEstimate(Estimate):
     def __init__(self, problem: Problem, method: Method) -> None:
         self.problem, self.method = problem, method
         self._theta, sd, _ = _closed(problem).peak(method, np.zeros(0))
+        self._sd = sd
         unknown = np.isnan(self._theta)
         edge = (
             ~unknown
@@ -93,10 +97,37 @@ class ExactEstimate(Estimate):
         estimate, sd, (lower, upper) = _closed(self.problem).peak(
             self.method, np.array(tails(level))
         )
-        return {"estimate": estimate, "sd": sd, "lower": lower, "upper": upper}
+        columns = {"estimate": estimate, "sd": sd, "lower": lower, "upper": upper}
+        if self.method == "ml":
+            t = np.where(self.problem.layout.lower < 0, np.abs(estimate / sd), np.nan)
+            columns["p_value"] = 2 * special.stdtr(_closed(self.problem).residual_df, -t)
+        return columns
+
+    @property
+    def _uncertainty(self) -> Uncertainty:
+        """A sum over segments has the degrees of freedom (Σ v)² / Σ (v² / ν) (Welch 1947)."""
+        closed = _closed(self.problem)
+        nu = closed.residual_df if self.method == "ml" else np.full(len(self._sd), np.inf)
+
+        def df(_: Array, slopes: Any) -> Array | float:
+            if slopes is None or np.isinf(nu).all():
+                return np.inf
+            parts = slopes.power(2).multiply(self._sd**2).tocsr()
+            noise = parts.power(2) @ (1 / nu)
+            return np.where(noise > 0, parts.sum(axis=1) ** 2 / noise, np.inf)
+
+        variances = cache(lambda: Variances.from_root(_root(closed, self._theta, self._sd)))
+        return Uncertainty(self._theta, np.zeros((len(self._theta), 0)), df, variances)
+
+    def parameters(self, places: Array) -> Uncertain:
+        own, chosen = self._uncertainty.of(places), sparse.eye_array(len(self._sd), format="csr")
+        return Linearised(own.centre, own.root, chosen[places], Delta(own))
+
+    def covariance(self) -> Array:
+        return _covariance(self)
 
     def forecast(self, rows: Rows) -> Forecast:
-        return _ExactForecast(rows, self._theta, _closed(self.problem), self.method)
+        return ExactPlugIn(rows, self._uncertainty, _closed(self.problem), self.method)
 
     def draws(self) -> Array:
         return self._theta[None, None]
@@ -148,8 +179,15 @@ class ExactPosterior(Result):
         }
 
     def forecast(self, rows: Rows) -> Forecast:
-        closed = _closed(self.problem)
-        return _ExactForecast(closed.predictive(rows), np.zeros(0), closed, "bayes")
+        stream = partial(seeds.stream, self._seed, purpose="averages")
+        return ExactPredictive(rows, _closed(self.problem), stream)
+
+    def parameters(self, places: Array) -> Uncertain:
+        rng = seeds.stream(self._seed, self.problem.digest, "parameters")
+        return Draws(_closed(self.problem).draw_at(places, exact_draws(len(places)), rng))
+
+    def covariance(self) -> Array:
+        return _covariance(self)
 
     def draws(self) -> Array:
         """Independent draws, always the same ones."""

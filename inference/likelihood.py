@@ -18,22 +18,17 @@ def log_likelihood_at(problem: Problem, parameters: Any) -> Any:
     if not isinstance(parameters, Mapping | pd.Series | pd.DataFrame):
         raise ModelError(f"Give the parameters by name, as a dict of {listing(layout.index)}.")
     places = dict(zip(layout.index, np.flatnonzero(layout.shown)[layout.order], strict=True))
-    blocks = {block.name: block for block in layout.blocks}
-    columns = {}
+    columns: dict[int, Any] = {}
     try:
         for name, value in parameters.items():
-            values = np.asarray(value, dtype=float)
-            if name in places:
-                columns[places[name]] = values
-            elif name in blocks:
-                shape, span = blocks[name].shape, layout.spans[name]
-                lead = values.shape[: max(values.ndim - len(shape), 0)]
-                whole = np.broadcast_to(values, lead + shape).reshape(*lead, -1)
-                columns |= {span.start + i: whole[..., i] for i in range(whole.shape[-1])}
-            else:
+            if (own := layout.find(name)) is None:
                 raise ModelError(
                     f"There is no parameter {name!r}. {choices(name, map(str, places))}"
                 )
+            values = np.asarray(value, dtype=float)
+            lead = values.shape[: max(values.ndim - own.ndim, 0)]
+            whole = np.broadcast_to(values, lead + own.shape).reshape(*lead, own.size)
+            columns |= {j: whole[..., i] for i, j in enumerate(own.ravel().tolist())}
         shape = np.broadcast_shapes(*(values.shape for values in columns.values()))
     except (ValueError, TypeError) as error:
         raise ModelError(

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 
 from triptych.errors import Finding
 from triptych.inference.predicting.forecast import Forecast
+from triptych.inference.predicting.uncertain import Uncertain
 from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.density import Method
 from triptych.models.protocol.problem import Problem
@@ -23,6 +24,14 @@ class Result(ABC):
 
     @abstractmethod
     def forecast(self, rows: Rows) -> Forecast: ...
+
+    @abstractmethod
+    def parameters(self, places: Array) -> Uncertain:
+        """Some elements of θ, jointly."""
+
+    @abstractmethod
+    def covariance(self) -> Array:
+        """Of the parameters shown; NaN for those that have no `sd`."""
 
     @abstractmethod
     def draws(self) -> Array:

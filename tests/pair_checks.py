@@ -139,6 +139,31 @@ def check_effects(s):
             fit.group_effects()
 
 
+def check_questions(s):
+    fit, rows = s.points[-1], s.rows
+    theta, effects = estimates(fit), s.effects_of(fit)
+    low, high = (
+        np.average(s.law(theta, rows.assign(x=x), effects).mean(), axis=0, weights=rows["w"])
+        for x in (0, 1)
+    )
+    assert_allclose(fit.means(at={"x": 0}, groups="fitted")["estimate"], low, 1e-6)
+    ratios = fit.effects("x", between=(0, 1), scale="ratio", groups="fitted")
+    assert_allclose(ratios["estimate"], high / low, 1e-6)
+    assert_allclose(np.diag(fit.covariance()), fit.summary()["sd"] ** 2, 1e-6)
+    assert stats.kstest(fit.residuals(), "norm").pvalue > 1e-4
+    assert np.isfinite(s.whole.simulate(rows.head(3), 50, seed=1, of="mean")).all(axis=None)
+
+
+def check_robust_errors(s):
+    """The model is right, so they are about the usual ones."""
+    model = replace(s.model, cluster="g" if s.varying else None, robust=True)
+    with warning_of(perhaps=("few_clusters", *(f.code for f in s.ml.diagnostics))):
+        table, usual = tp.fit_ml(model, s.data).summary(), s.ml.summary()
+    assert_allclose(table["estimate"], usual["estimate"], 1e-4, 1e-5)
+    slopes = usual.index.str.match("x|z") & (usual["sd"] > 0)
+    assert_allclose(np.log(table["sd"] / usual["sd"])[slopes], 0, atol=0.9 if s.varying else 0.3)
+
+
 def check_weights(s):
     repeated = s.data.loc[s.data.index.repeat(s.data["w"])]
     for fit in s.points if s.cell.weighted else ():
@@ -262,6 +287,8 @@ CHECKS = [
     check_prediction,
     check_population,
     check_effects,
+    check_questions,
+    check_robust_errors,
     check_weights,
     check_pymc_model,
     check_prior_predictive,

@@ -29,6 +29,10 @@ def estimates(fit):
     return fit.summary()["estimate"]
 
 
+def without_p_values(table):
+    return table.loc[:, table.columns.get_level_values(-1) != "p_value"]
+
+
 def normal(mu=0, sigma=1):
     return tp.Prior("Normal", mu=mu, sigma=sigma)
 

@@ -192,7 +192,7 @@ def test_a_cholesky_factor():
     )
     table = fit.summary()
     assert_allclose(table.loc["chol_corr[0, 1]"], table.loc["chol_corr[1, 0]"])
-    assert_allclose(table.loc["chol_corr[0, 0]"], [1, 0, 1, 1], atol=1e-9)
+    assert_allclose(table.loc["chol_corr[0, 0]"], [1, 0, 1, 1, np.nan], atol=1e-9)
     predicted = fit.predict(pd.DataFrame(index=[0]))
     assert predicted["both[1]", "upper"].item() == pytest.approx(
         expected[1] + 1.96 * expected[3], rel=0.05

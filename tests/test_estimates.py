@@ -39,7 +39,9 @@ def test_gaussian_intervals_are_exact_t():
         smf.ols("mpg ~ wt * hp + C(cyl)", data).fit(),
     )
     table = fit.summary(0.9).loc[ols.params.index]
-    assert_allclose(table, np.column_stack([ols.params, ols.bse, ols.conf_int(0.1)]), rtol=1e-8)
+    assert_allclose(
+        table, np.column_stack([ols.params, ols.bse, ols.conf_int(0.1), ols.pvalues]), rtol=1e-8
+    )
     assert_allclose(estimates(fit)["sigma"], np.sqrt(ols.ssr / 32))
     assert_allclose(fit.log_likelihood, ols.llf)
     frame, mine = ols.get_prediction(data).summary_frame(), fit.predict(data)
@@ -109,7 +111,7 @@ def test_ml_ignores_priors_but_keeps_supports_and_fixed_values():
     assert_allclose(
         fit.summary().loc["x", ["estimate", "sd"]], [slope, 2 / data["x"].std(ddof=0) / 60**0.5]
     )
-    assert fit.summary().loc["sigma"].tolist() == [2, 0, 2, 2]
+    assert fit.summary().loc["sigma"].dropna().tolist() == [2, 0, 2, 2]
     capped = tp.fit_ml(
         tp.Regression("y ~ x", priors={"x": tp.Prior("Uniform", lower=0, upper=1)}), data
     )

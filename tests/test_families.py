@@ -347,7 +347,9 @@ def test_effects_match_statsmodels():
     mine = pd.concat([fit.effects("age"), fit.effects("smoke")])
     assert mine.index.tolist() == ["age", "1 - 0"]
     assert_allclose(
-        mine, np.column_stack([peer.margeff, peer.margeff_se, peer.conf_int()]), rtol=1e-5
+        mine,
+        np.column_stack([peer.margeff, peer.margeff_se, peer.conf_int(), peer.pvalues]),
+        rtol=1e-5,
     )
     ratios = fit.summary(exponentiate=True)[["estimate", "lower", "upper"]]
     assert_allclose(ratios, np.exp(fit.summary()[["estimate", "lower", "upper"]]))

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from shared import without_p_values
 
 import triptych as tp
 
@@ -28,7 +29,7 @@ def test_a_format_1_file_keeps_its_numbers_and_saves_again(name, tmp_path):
     for fit in (loaded, tp.load(tmp_path / "again")):
         assert_allclose(fit.predict(new), saved["predictions"], rtol=1e-6)
         if name != "average":
-            assert_allclose(fit.summary(), np.array(saved["summary"]), rtol=1e-6)
+            assert_allclose(without_p_values(fit.summary()), np.array(saved["summary"]), rtol=1e-6)
             assert (list(fit.summary().index) == saved["names"]) == (name not in RENAMED)
 
 

@@ -59,8 +59,35 @@ def test_an_infinite_estimate_is_an_arrow_and_its_likelihood_keeps_rising():
 def test_many_parameters_make_a_forest():
     rows = pd.DataFrame({"shop": range(500), "sold": np.arange(500) % 7})
     figure = tp.fit(tp.GammaPoisson(1, 1, outcome="sold", by="shop"), rows).plot()
-    assert line(figure.axes[0], "Bayes")[0] == pytest.approx((rows["sold"][:80] + 1) / 2)
-    assert "80 of 500" in figure.get_supxlabel()
+    assert line(figure.axes[0], "Bayes")[0] == pytest.approx((rows["sold"].nlargest(80) + 1) / 2)
+    assert "highest 80 of 500" in figure.get_supxlabel()
+
+
+def test_the_arms_of_a_test_share_an_axis():
+    table = {"arm": ["a", "b"], "k": [30, 50], "n": [100, 100]}
+    [panel] = tp.fit(tp.BetaBinomial(1, 1, "k", "n", by="arm"), table).plot().axes
+    curves = [own.get_data() for own in panel.lines if own.get_label() == "posterior"]
+    assert [x[y.argmax()] for x, y in curves] == pytest.approx([0.3, 0.5], abs=0.002)
+    assert line(panel, "ML")[0] == pytest.approx([0.3, 0.5])
+
+
+def test_predictions_by_arm_and_in_one_panel():
+    fits = tp.fit(tp.Regression("mpg ~ wt * C(am)"), data("datasets", "mtcars"), seed=1)
+    apart, [together] = (fits.plot_predictions("wt", by="am", together=x).axes for x in (0, 1))
+    curves = [own.get_data() for own in together.lines]
+    assert len(curves) == 6 and [len(panel.lines) for panel in apart] == [2, 2, 2]
+    x, y = curves[1]
+    assert y == pytest.approx(fits.ml.predict({"wt": x, "am": 1})["mean"])
+
+
+def test_a_forest_of_effects_and_bands_for_classes():
+    fits = tp.fit(tp.Regression("gear ~ mpg + C(am)", "ordinal"), data("datasets", "mtcars"), 1)
+    [panel] = fits.plot_effects("mpg", between=(15, 25), scale="ratio").axes
+    expected = fits.map.effects("mpg", between=(15, 25), scale="ratio")["estimate"]
+    assert line(panel, "MAP")[0] == pytest.approx(expected) and panel.get_xscale() == "log"
+    band = fits.plot_predictions("mpg").axes[2].collections[0].get_paths()[0].vertices
+    ends = fits.bayes.means(at={"mpg": 10.4, "am": 0}).iloc[0][["lower", "upper"]]
+    assert np.unique(band[band[:, 0] == 10.4, 1]) == pytest.approx(ends)
 
 
 def test_predictions_hold_the_others_at_their_medians(cars):

@@ -16,7 +16,7 @@ def test_quickstart_prints_three_risks_and_saves_the_picture(tmp_path, monkeypat
     assert script["flights"]["damage"].tolist() == record["Fail"].eq("yes").tolist()
 
     printed = capsys.readouterr().out
-    assert "-0.2322" in printed  # the slope that R's glm gives
+    assert "-0.232 (" in printed  # the slope that R's glm gives
     risks = {name: float(risk) for name, risk in re.findall(r"(\w+) +([\d.]+)%  \(", printed)}
     assert risks["ML"] == pytest.approx(99.96)
     assert 97 < risks["Bayes"] < risks["MAP"] < risks["ML"]

@@ -38,7 +38,7 @@ def test_users_text_stays_text(tmp_path):
     html = page(fits, tmp_path, "<u>Q3</u>")
     assert "<i>" not in html and "<u>" not in html and "&lt;u&gt;Q3" in html
     picture = base64.b64decode(re.search('base64,(.*?)"', html)[1]).decode()
-    assert ">&lt;i&gt;$价格$, rate</text>" in picture
+    assert ">&lt;i&gt;$价格$</text>" in picture
 
 
 def test_the_fingerprint_covers_the_columns_used_and_no_others(tmp_path):

@@ -15,6 +15,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 from saved_cases import CASES, DATA, FEW, build
 from scipy import optimize
+from shared import without_p_values
 
 import triptych as tp
 from triptych.files.format import FORMAT
@@ -51,7 +52,7 @@ def test_files_from_every_release_open_whole(path):
         if path.match("format_1/separated.nc"):
             # Profiles are not in the file. This end was a search that failed: see the next test.
             expected[2, 3] = np.inf
-        assert_allclose(loaded.summary(), expected, rtol=1e-5)
+        assert_allclose(without_p_values(loaded.summary()), expected, rtol=1e-5)
         assert not loaded.update(DATA[:5]).summary().equals(loaded.summary())
 
 

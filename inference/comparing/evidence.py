@@ -17,6 +17,7 @@ from triptych.inference.sampling.starting import frame_at, weighty_frames
 from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.plans import Compound, Hamiltonian, Independence, SamplingPlan, Target
 from triptych.models.protocol.problem import Problem
+from triptych.models.protocol.sandwich import working_likelihood
 from triptych.runtime import exclusive, slices
 
 METHODS = ("auto", "exact", "bridge", "laplace", "prior")
@@ -160,6 +161,8 @@ def evidence(result: Result, method: str, rng: Random) -> Evidence:
         raise ModelError(f"There is no evidence method {method!r}. {choices(method, METHODS)}")
     if problem.prior.ambiguity:
         raise ModelError(problem.prior.ambiguity)
+    if problem.sandwich is not None:
+        raise ModelError(working_likelihood("evidence"))
     if problem.prior.improper:
         raise ModelError(
             f"The priors of {listing(problem.prior.improper)} are improper, so p(D) is not "

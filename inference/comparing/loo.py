@@ -111,12 +111,11 @@ def leave_one_out(result: Result, data: Any, sampling: Sampling, rng: Random) ->
     return LeaveOneOut(left_out, left_in, weights, refits, findings)
 
 
-def summed(values: Array, weights: Array) -> tuple[float, float]:
-    """The total over observations, and its standard error."""
-    count, total = weights.sum(), weights @ values
-    return float(total), float(
-        np.sqrt(weights @ (values - total / count) ** 2 * count / (count - 1))
-    )
+def summed(values: Array, weights: Array, shares: Array | float = 1.0) -> tuple[float, float]:
+    """The total over observations, and its error. Sampling weights' `shares` average one."""
+    count, total = weights.sum(), weights @ (shares * values)
+    squares = weights @ (shares * (values - total / count)) ** 2
+    return float(total), float(np.sqrt(squares * count / (count - 1)))
 
 
 def stacking_weights(left_out: Array, weights: Array) -> Array:

@@ -63,7 +63,8 @@ def log_predictive(
     if not isinstance(result, Sample):
         return values, forecast.findings
     doubtful = np.flatnonzero(shares < min(_ENOUGH_DRAWS / forecast.width, 0.05))
-    worst = doubtful[np.argsort(values[doubtful])][: MOST_REFITS * (rows.table is not None)]
+    can_refit = rows.table is not None and result.problem.sandwich is None
+    worst = doubtful[np.argsort(values[doubtful])][: MOST_REFITS * can_refit]
     grown = [partial(_with_row, result.problem, rows.table.iloc[[row]]) for row in worst]
     ratios = evidence_ratios(result, grown, sampling, rng)
     values[worst] = np.where(np.isnan(ratios), values[worst], ratios)

@@ -7,6 +7,7 @@ from scipy import special
 
 from triptych.errors import Finding, ModelError, listing
 from triptych.inference.result import Result
+from triptych.models.protocol.sandwich import working_likelihood
 from triptych.runtime import exclusive
 
 _THRESHOLD, _POWERS = 0.05, (0.99, 1.01)
@@ -23,6 +24,8 @@ def sensitivity(result: Result) -> tuple[pd.DataFrame, list[Finding]]:
     problem, layout = result.problem, result.problem.layout
     if problem.prior.ambiguity:
         raise ModelError(problem.prior.ambiguity)
+    if problem.sandwich is not None:
+        raise ModelError(working_likelihood("power scaling"))
     theta = result.draws().reshape(-1, layout.size)
     values, table = theta[:, layout.shown].T, {}
     varies = np.ptp(values, axis=1) > 0

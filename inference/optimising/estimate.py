@@ -16,12 +16,15 @@ from triptych.models.protocol.problem import Problem
 _FAR = 1e6  # a margin at which every link has reached its limit
 
 
-def _root(density: Density, point: Array, directions: Array, hessian: Array) -> Array:
-    """The delta method: a root of θ's covariance, from the curvature along `directions`."""
-    restricted = directions.T @ hessian @ directions
+def _root(problem: Problem, density: Density, mode: Mode) -> Array:
+    """The delta method: a root of θ's covariance, from the curvature where there is some."""
+    point, directions = mode.optimum.point, mode.regular
+    restricted = directions.T @ mode.optimum.hessian @ directions
     if not np.isfinite(restricted).all():
         return np.full((with_latent(density, point[None]).shape[1], 1), np.nan)
     steps = (directions @ covariance_root(restricted, np.ones(len(restricted)), np.inf)).T
+    if problem.sandwich is not None:
+        steps = problem.sandwich.stretch(density, point, steps) @ steps
     return density.jacobian(point, steps)
 
 
@@ -130,7 +133,7 @@ def estimate(
         findings.append(Finding("multimodal", message))
 
     [theta] = _padded(with_latent(density, point[None]), layout.size)
-    root = _padded(_root(density, optimum.point, mode.regular, optimum.hessian).T, layout.size).T
+    root = _padded(_root(problem, density, mode).T, layout.size).T
     if density.latent and (own := density.latent.covariance_root(optimum.point)) is not None:
         root = np.hstack([root, own])
     latent = density.latent or Latent()

@@ -7,13 +7,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse, special
+from scipy import linalg, sparse, special
 
 from triptych.errors import Finding
 from triptych.inference.optimising.profile import balanced_ends, profile_ends
 from triptych.inference.optimising.satterthwaite import Satterthwaite
+from triptych.inference.predicting.delta import Delta, Linearised, Uncertainty
 from triptych.inference.predicting.forecast import Forecast
-from triptych.inference.predicting.plug_in import PlugIn, Uncertainty
+from triptych.inference.predicting.plug_in import PlugIn
+from triptych.inference.predicting.uncertain import Uncertain
 from triptych.inference.result import Estimate
 from triptych.models.numerics.arrays import Array
 from triptych.models.numerics.ranges import Ranges
@@ -52,12 +54,13 @@ class PointEstimate(Estimate):
         variances = None if self.before_format_3 else self.problem.variances(self.theta)
         if variances is None or (theory := self.residual_theory) is None:
             return variances
-        return lambda slopes: variances(slopes) * theory.divisor / theory.df
+        return variances.times(theory.divisor / theory.df)
 
     @property
     def _uncertainty(self) -> Uncertainty:
-        df = np.inf if self.residual_theory is None else self.residual_theory.df
-        return Uncertainty(self.theta, self.root, lambda _: df, lambda: self._variances)
+        theory = self.residual_theory or self.problem.sandwich
+        df = np.inf if theory is None else theory.df
+        return Uncertainty(self.theta, self.root, lambda *_: df, lambda: self._variances)
 
     def _of_coefficients(self, places: Array | None) -> Uncertainty | None:
         """lmerTest's, at some `places`."""
@@ -67,21 +70,30 @@ class PointEstimate(Estimate):
         places = np.arange(len(self.theta)) if places is None else places
         shift, root = (x[np.minimum(places, size - 1)] for x in (own.shift, own.root))
         inside = places < size
-        return Uncertainty(self.theta[places] + shift * inside, root * inside[:, None], own.df)
+        centre = self.theta[places] + shift * inside
+        return Uncertainty(centre, root * inside[:, None], lambda slopes, _: own.df(slopes))
+
+    def _among_latent(self, places: Array) -> Any:
+        """Their slopes in the latent variables, if any is one whose variance is not in `root`."""
+        shown = self.problem.layout.shown
+        if shown[places].all() or self._variances is None:
+            return None
+        rows, hidden = np.flatnonzero(~shown[places]), np.count_nonzero(~shown)
+        columns = places[rows] - (len(shown) - hidden)
+        return sparse.csr_array((np.ones(len(rows)), (rows, columns)), (len(places), hidden))
 
     def _wald(self, own: Uncertainty, places: Array, tails: Array) -> Array:
-        """The sd and the ends, on a log or logit scale so that they stay inside the support."""
-        layout, latent = self.problem.layout, None
-        if not layout.shown[places].any() and self._variances is not None:
-            hidden, rows = np.count_nonzero(~layout.shown), np.arange(len(places))
-            columns = places - (layout.size - hidden)
-            latent = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (len(rows), hidden))
-        sd = np.where(self.known[places], own.error(own.root, latent), np.nan)
+        """The sd, the ends and the p-value of zero, on a log or logit scale where θ is bounded."""
+        layout = self.problem.layout
+        sd = np.where(self.known[places], own.error(own.root, self._among_latent(places)), np.nan)
         sd[layout.fixed[places]] = 0
         ranges = Ranges(layout.lower[places], layout.upper[places])
-        centre = ranges.unconstrain(own.centre[None])
-        reach = own.multiples(own.root, tails).T * sd / ranges.slopes(centre)[0]
-        return np.vstack([sd, np.where(sd == 0, own.centre, ranges.constrain(centre + reach))])
+        centre, zero = ranges.unconstrain(np.array([own.centre, np.zeros(len(places))]))[:, None]
+        error = sd / ranges.slopes(centre)[0]
+        ends = ranges.constrain(centre + own.multiples(own.root, tails).T * error)
+        t = np.where(np.isfinite(zero) & (sd > 0), np.abs((centre - zero) / error), np.nan)
+        p_values = 2 * special.stdtr(own.df(own.root, None), -t)
+        return np.vstack([sd, np.where(sd == 0, own.centre, ends), p_values])
 
     def _boundary_ends(self, level: float) -> dict[int, tuple[float, float]]:
         layout = self.problem.layout
@@ -106,19 +118,65 @@ class PointEstimate(Estimate):
             found = np.where(own.root.any(axis=1), self._wald(own, chosen, tails), found)
         if places is None and (theory := self.residual_theory) is not None:
             squares = theory.divisor * self.theta[theory.sigma] ** 2
-            found[1:, theory.sigma] = np.sqrt(squares / special.chdtri(theory.df, tails))
+            found[1:3, theory.sigma] = np.sqrt(squares / special.chdtri(theory.df, tails))
         layout = self.problem.layout
         for i, j in enumerate(chosen) if places is None and not self.before_format_3 else ():
             if layout.groups[j] and 0 < found[0, i] < 1e6 * self.theta[j]:
                 ends = balanced_ends(
                     self.theta[j], found[0, i], layout.groups[j], self.problem.count, level
                 )
-                found[1:, i] = np.clip(ends, layout.lower[j], layout.upper[j])
+                found[1:3, i] = np.clip(ends, layout.lower[j], layout.upper[j])
         for j, pair in self._boundary_ends(level).items() if places is None else ():
-            found[1:, np.searchsorted(chosen, j)] = pair
-        return dict(
-            zip(("estimate", "sd", "lower", "upper"), (self.reported[chosen], *found), strict=True)
-        )
+            found[1:3, np.searchsorted(chosen, j)] = pair
+        names = "sd", "lower", "upper", *["p_value"] * (places is None and self.method == "ml")
+        return {"estimate": self.reported[chosen]} | dict(zip(names, found, strict=False))
+
+    def _small(self, places: Array) -> Uncertainty | None:
+        """lmerTest's theory, if it covers all these places."""
+        own, fixed = self._of_coefficients(places), self.problem.layout.fixed[places]
+        return own if own and (own.root.any(axis=1) | fixed | ~self.known[places]).all() else None
+
+    def parameters(self, places: Array) -> Uncertain:
+        delta = Delta(self._uncertainty.of(places), self._small(places))
+        known = self.known[places] | self.problem.layout.fixed[places]
+        slopes = np.where(known[:, None], delta.directions, np.nan)
+        return Linearised(self.reported[places], slopes, self._among_latent(places), delta)
+
+    def covariance(self) -> Array:
+        """lmerTest's coefficients are taken to be independent of the variances."""
+        layout = self.problem.layout
+        root = self.root[places := np.flatnonzero(layout.shown)]
+        if (own := self._of_coefficients(places)) is not None:
+            root = np.hstack([root * ~own.root.any(axis=1, keepdims=True), own.root])
+        root = np.where(layout.fixed[places, None], 0, root)
+        root[~(self.known | layout.fixed)[places]] = np.nan
+        return np.asarray(root @ root.T)
+
+    def wald(self, places: Array) -> tuple[float, int, float]:
+        """F for these parameters' being zero, as far as the data see them; and its two df.
+
+        Where its independent parts have different df ν, those of F are 2E / (E − q), with
+        E = Σ ν / (ν − 2) (Fai and Cornelius 1996).
+        """
+        own = self._of_coefficients(places) or self._uncertainty.of(places)
+        seen = np.eye(len(places))
+        if len(self.null_space) and self.null_space[:, places].any():
+            seen = linalg.null_space(self.null_space[:, places], 1e-9).T
+        slopes, values = seen @ own.root, seen @ own.centre
+        if (
+            not (q := len(seen))
+            or not np.isfinite(slopes).all()
+            or np.isinf(self.reported[places]).any()
+        ):
+            return np.nan, q, np.nan
+        scales = np.linalg.norm(slopes, axis=1)
+        if np.linalg.matrix_rank(slopes / scales[:, None], 1e-6) < q:  # as with too few clusters
+            return np.nan, q, np.nan
+        statistic = np.square(np.linalg.lstsq(slopes / scales[:, None], values / scales)[0]).sum()
+        nu = np.broadcast_to(own.df(np.linalg.svd(slopes, full_matrices=False)[2], None), q)
+        E = np.sum(1 / (1 - 2 / nu))
+        df = nu[0] if np.allclose(nu, nu[0]) else 2.0 if (nu <= 2).any() else 2 * E / (E - q)
+        return float(statistic / q), q, float(df)
 
     def forecast(self, rows: Rows) -> Forecast:
         diverges = bool(np.isinf(self.reported).any())

@@ -8,8 +8,8 @@ from copy import copy
 import numpy as np
 
 from triptych.errors import Finding
-from triptych.inference.predicting.forecast import Forecast, tails
-from triptych.inference.predicting.quantiles import mixture_quantile
+from triptych.inference.predicting.forecast import Forecast
+from triptych.inference.predicting.quantiles import mixture_quantile, tails
 from triptych.models.numerics.arrays import Array, Random
 from triptych.runtime import slices
 
@@ -23,6 +23,12 @@ class Blend(Forecast):
         usable = np.logical_and.reduce([f.rows.usable for f in forecasts])
         self._places = [np.flatnonzero(usable[f.rows.usable]) for f in forecasts]
         self.rows.usable, self.rows.binary = usable, all(f.rows.binary for f in forecasts)
+        own = forecasts[0].rows
+        if own.observed is not None:
+            self.rows.observed = own.observed[:, self._places[0]]
+            self.rows.censored_at = np.broadcast_to(own.censored_at, own.usable.sum())[
+                self._places[0]
+            ]
         self.rows.block = min(f.rows.block for f in forecasts) * 8
 
     def _each(self, ask: Callable[[Forecast, Array], Array], which: Array) -> list[Array]:
@@ -62,6 +68,11 @@ class Blend(Forecast):
     def cdf(self, x: Array, which: Array, k: int) -> Array:
         return np.asarray(self._weights @ self._each(lambda f, own: f.cdf(x, own, k), which))
 
+    def tail(self, x: Array, which: Array, k: int, upper: bool) -> Array:
+        return np.asarray(
+            self._weights @ self._each(lambda f, own: f.tail(x, own, k, upper), which)
+        )
+
     def quantile(self, q: float, which: Array, k: int) -> Array:
         guess = self._weights @ self._each(lambda f, own: f.quantile(q, own, k), which)
         discrete = self.rows.discrete[k]
@@ -74,18 +85,27 @@ class Blend(Forecast):
 
         return mixture_quantile(cdf, q, np.rint(guess) if discrete else guess, discrete)[0]
 
-    def sample(self, draws: int, rng: Random) -> list[Array]:
+    def _mixed(self, ask: Callable[[Forecast, int], Array], draws: int, rng: Random) -> list[Array]:
         """Each draw takes one model for all its rows."""
-        models, parts = rng.choice(len(self._weights), draws, p=self._weights), []
-        for m, (forecast, places) in enumerate(zip(self._forecasts, self._places, strict=True)):
-            if count := int(np.count_nonzero(models == m)):
-                own = np.array(forecast.sample(count, rng))[:, places]
-                if self.rows.classes:
-                    own = np.argsort(
-                        [self._class(forecast, k) for k in range(len(self.rows.names))]
-                    )[own.astype(int)]
-                parts.append(own)
+        counts = np.bincount(rng.choice(len(self._weights), draws, p=self._weights))
+        each = zip(self._forecasts, self._places, counts.tolist(), strict=False)
+        parts = [ask(forecast, count)[:, places] for forecast, places, count in each if count]
         return list(np.concatenate(parts, axis=2)[:, :, rng.permutation(draws)])
+
+    def _order(self, forecast: Forecast) -> list[int]:
+        return [self._class(forecast, k) for k in range(len(self.rows.names))]
+
+    def sample(self, draws: int, rng: Random) -> list[Array]:
+        def ask(forecast: Forecast, count: int) -> Array:
+            own = np.array(forecast.sample(count, rng))
+            return np.argsort(self._order(forecast))[own.astype(int)] if self.rows.classes else own
+
+        return self._mixed(ask, draws, rng)
+
+    def sample_means(self, draws: int, rng: Random) -> list[Array]:
+        return self._mixed(
+            lambda f, n: np.array(f.sample_means(n, rng))[self._order(f)], draws, rng
+        )
 
     @property
     def undetermined(self) -> tuple[Array, tuple[Finding, ...]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import special
@@ -18,9 +18,10 @@ from triptych.inference.predicting.moments import (
     median_finding,
     strays_from_median,
 )
-from triptych.inference.predicting.quantiles import mixture_quantile, sorted_quantiles
+from triptych.inference.predicting.quantiles import mixture_quantile, sorted_quantiles, tails
+from triptych.inference.predicting.uncertain import Draws, Uncertain
 from triptych.models.numerics.arrays import Array, Random
-from triptych.models.protocol.covariates import Contrast
+from triptych.models.protocol.covariates import Averaging
 from triptych.models.protocol.rows import Rows
 from triptych.runtime import in_threads, slices
 
@@ -34,26 +35,6 @@ def _even_normals(count: int, width: int) -> Array:
     )
     half = special.ndtri(sobol)[:, np.arange(width) % sobol.shape[1]]
     return np.asarray(np.stack([half, -half], axis=1).reshape(-1, width)[:count])
-
-
-def tails(level: float) -> tuple[float, float]:
-    return (1 - level) / 2, (1 + level) / 2
-
-
-def average_change(contrast: Contrast, theta: Array) -> Array:
-    """A row for each observed variable or class, and a column for each θ."""
-    weights, names = contrast.weights, range(len(contrast.high.names))
-
-    def block(part: slice) -> Array:
-        which = np.arange(part.start, part.stop)
-        high, low = (
-            np.array([rows.mean(rows.linked_mean(theta, which, k), which, k) for k in names])
-            for rows in (contrast.high, contrast.low)
-        )
-        return np.asarray(weights[part] @ (high - low))
-
-    blocks = slices(len(weights), contrast.high.block / len(theta))
-    return np.asarray(sum(in_threads(block, blocks, len(weights) * len(theta))))
 
 
 class Forecast(ABC):
@@ -96,8 +77,26 @@ class Forecast(ABC):
     @abstractmethod
     def sample(self, draws: int, rng: Random) -> list[Array]: ...
 
-    def summarise(self, contrast: Contrast, level: float) -> Array:
-        """The estimate, sd and interval, for each observed variable or class."""
+    @abstractmethod
+    def sample_means(self, draws: int, rng: Random) -> list[Array]:
+        """Joint draws of all rows' means, for each observed variable or class."""
+
+    @abstractmethod
+    def tail(self, x: Array, which: Array, k: int, upper: bool) -> Array:
+        """P(Y ≤ x), or P(Y > x), from no more than `tail_draws`."""
+
+    @property
+    def tail_draws(self) -> int:
+        enough = max(costs.RESIDUAL_DRAWS, costs.RESIDUAL_VALUES // (len(self.rows.usable) + 1))
+        return min(self.width, enough)
+
+    def serves(self, rows: Rows) -> bool:
+        """Whether these rows take the same θ as its own."""
+        same = np.array_equal(rows.places, self.rows.places)  # type: ignore[arg-type]
+        return same and rows.unseen == self.rows.unseen
+
+    def averages(self, averaging: Averaging, k: int, times: int) -> Uncertain:
+        """Each cell's mean, for rows that it `serves`. It will be asked about that many `times`."""
         raise NotImplementedError
 
     def cannot_tell(self, rows: Rows) -> Array:
@@ -124,16 +123,13 @@ class Mixture(Forecast):
         """How many draws a row's mean and its interval take."""
         self.draws = draws if rows.places is None else draws[:, rows.places]
         """As the rows take them."""
-        self._by_median, self._median_effect = np.zeros(rows.usable.sum(), dtype=bool), False
+        self._by_median = np.zeros(rows.usable.sum(), dtype=bool)
 
     @property
     def findings(self) -> tuple[Finding, ...]:
         labels = self.rows.index[self.rows.usable][self._by_median].tolist()
         whats = [f"the `mean` of the rows {listing(labels)}"] * bool(labels)
-        return (
-            *super().findings,
-            *map(median_finding, whats + ["an effect"] * self._median_effect),
-        )
+        return (*super().findings, *map(median_finding, whats))
 
     def _heavy(self, values: Array, k: int) -> Array:
         """Which rows of draws of a mean, or of a change in it, are given by their median."""
@@ -169,9 +165,18 @@ class Mixture(Forecast):
     def mean_draws(self, which: Array, k: int) -> Array:
         if not self.rows.has_mean(k):
             return np.asarray(self._simulated[k][which].mean(axis=1, keepdims=True))
-        return self.rows.mean(self.rows.linked_mean(self.theta[: self._enough], which, k), which, k)
+        return self.rows.means(self.theta[: self._enough], which, k)
+
+    @cached_property
+    def _middle(self) -> Array | None:
+        """The draws' average, if the rows' means are linear in θ and that stands for them all."""
+        if not self.rows.linear or heavy_tailed(self.draws.T).any() or self.all_medians:
+            return None
+        return np.asarray(self.theta.mean(axis=0, keepdims=True))
 
     def mean(self, which: Array, k: int) -> Array:
+        if self._middle is not None:
+            return self.rows.means(self._middle, which, k)[:, 0]
         return self._centres(Mixture.mean_draws(self, which, k), which, k)
 
     def centre(self, which: Array, k: int, level: float) -> Array:
@@ -184,6 +189,13 @@ class Mixture(Forecast):
         if self.rows.quantile(0.5, self.theta[:1], which[:1], k) is None:
             return np.asarray((self._simulated[k][which] <= x[:, None]).mean(axis=1))
         return np.asarray(self.rows.cdf(x, self.theta, which, k).mean(axis=1))
+
+    def tail(self, x: Array, which: Array, k: int, upper: bool) -> Array:
+        if self.rows.quantile(0.5, self.theta[:1], which[:1], k) is None:
+            below = (_SIMULATED * self.cdf(x, which, k) + 0.5) / (_SIMULATED + 1)
+            return np.asarray(1 - below if upper else below)
+        chance = self.rows.survival if upper else self.rows.cdf
+        return np.asarray(chance(x, self.theta[: self.tail_draws], which, k).mean(axis=1))
 
     @cached_property
     def _simulated(self) -> list[Array]:
@@ -233,14 +245,17 @@ class Mixture(Forecast):
         chosen = np.resize(rng.permutation(len(self.draws)), draws)
         return self.rows.sample(self.draws[chosen], rng)
 
-    def summarise(self, contrast: Contrast, level: float) -> Array:
+    def sample_means(self, draws: int, rng: Random) -> list[Array]:
+        chosen = np.resize(rng.permutation(len(self.draws)), draws)
+        rows, theta = self.rows.realised(self.draws[chosen], rng)
+        return [
+            self.by_block(partial(rows.means, theta, k=k), draws) for k in range(len(rows.names))
+        ]
+
+    def averages(self, averaging: Averaging, k: int, times: int) -> Uncertain:
         # Every draw passes over every row, so large data take fewer of them.
-        rows = contrast.high
-        each = len(rows.usable) * len(rows.names) * (1 + 7 * bool(rows.unseen))
-        values = average_change(
-            contrast, self.theta[: max(costs.EFFECT_DRAWS, costs.EFFECT_VALUES // each)]
-        )
-        ends = np.quantile(values, tails(level), axis=1)
-        self._median_effect |= bool((heavy := self._heavy(values, 0)).any())
-        sd = np.where(heavy, np.nan, values.std(axis=1, ddof=1))
-        return np.column_stack([centres(values, heavy), sd, *ends])
+        rows = averaging.rows
+        each = times * len(rows.usable) * len(rows.names) * (1 + 7 * bool(rows.unseen))
+        each = averaging.count * times if rows.linear else each
+        theta = self.theta[: max(costs.EFFECT_DRAWS, costs.EFFECT_VALUES // each)]
+        return Draws(averaging.means(theta, k), partial(self._heavy, k=k))

@@ -3,56 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse, special
 
 from triptych.errors import Finding
-from triptych.inference.predicting.forecast import Mixture, average_change, tails
-from triptych.models.numerics.arrays import Array
-from triptych.models.protocol.covariates import Contrast
-from triptych.models.protocol.density import Variances
+from triptych.inference.predicting.delta import Delta, Linearised, Uncertainty, around, differences
+from triptych.inference.predicting.forecast import Mixture
+from triptych.inference.predicting.quantiles import tails
+from triptych.inference.predicting.uncertain import Uncertain
+from triptych.models.numerics.arrays import Array, Random
+from triptych.models.protocol.covariates import Averaging
 from triptych.models.protocol.rows import Rows
+from triptych.runtime import slices
 
-_POPULATION = 2048  # draws of an unseen group's effects
-_STEP = 1e-3  # standard errors
-
-
-@dataclass(frozen=True, eq=False)
-class Uncertainty:
-    """θ is about `centre` + `root` z, and its latent variables have `variances` beyond that.
-
-    `df` gives the degrees of freedom of some quantities, from a row of slopes in z for each.
-    """
-
-    centre: Array
-    root: Array
-    df: Callable[[Array], Array | float]
-    variances: Callable[[], Variances | None] = lambda: None
-
-    def of(self, places: Array | None) -> Uncertainty:
-        if places is None:
-            return self
-        return replace(self, centre=self.centre[places], root=self.root[places])
-
-    def error(self, slopes: Array, latent_slopes: Any) -> Array:
-        variance = np.square(slopes).sum(axis=1)
-        if latent_slopes is not None and (variances := self.variances()) is not None:
-            variance += variances(latent_slopes)
-        return np.asarray(np.sqrt(variance))
-
-    def multiples(self, slopes: Array, q: Any) -> Array:
-        """Of the standard error, a column for each quantile."""
-        return np.asarray(special.stdtrit(np.reshape(self.df(slopes), (-1, 1)), q))
-
-
-def _differences(values: Array) -> tuple[Array, Array]:
-    """From a quantity at the centre, ahead and behind, to its value and its slopes."""
-    ahead, behind = np.split(values[:, 1:], 2, axis=1)
-    return values[:, 0], np.where(ahead == behind, 0, ahead - behind) / (2 * _STEP)
+_POPULATION, _FEWER = 2048, 256  # draws of an unseen group's effects
 
 
 class PlugIn(Mixture):
@@ -69,6 +35,7 @@ class PlugIn(Mixture):
         super().__init__(rows, whole.centre[None])
         self._whole, self._null_space, self._diverges = whole.of(rows.places), null_space, diverges
         self._of_coefficients = of_coefficients or self._whole
+        self._delta = Delta(self._whole, of_coefficients)
         self._estimate = self._typical(self.draws)
         self.draws = np.broadcast_to(
             self.draws, (_POPULATION if rows.unseen else 1, self.draws.size)
@@ -79,25 +46,23 @@ class PlugIn(Mixture):
         unseen = self.rows.unseen
         return self.rows.complete(theta, np.zeros((len(theta), unseen))) if unseen else theta
 
-    def _around(self, centre: Array, root: Array) -> Array:
-        """The centre, then a small step ahead and behind along each column."""
-        return self._typical(centre + _STEP * np.vstack([np.zeros(len(root)), root.T, -root.T]))
-
     def mean(self, which: Array, k: int) -> Array:
         if self.rows.drawn_mean or not self.rows.has_mean(k):
             return np.asarray(Mixture.mean_draws(self, which, k).mean(axis=1))
-        return self.rows.mean(self.rows.linked_mean(self._estimate, which, k), which, k)[:, 0]
+        return self.rows.means(self._estimate, which, k)[:, 0]
 
     @cached_property
     def _perturbed(self) -> list[Array]:
-        return [self._around(own.centre, own.root) for own in (self._whole, self._of_coefficients)]
+        return [
+            self._typical(around(x.centre, x.root)) for x in (self._whole, self._of_coefficients)
+        ]
 
     def _means_at(self, q: Array, which: Array, k: int) -> Array:
         rows = self.rows
         latent = rows.latent_slopes(self._estimate, which, k, linked=True)
         plain = latent is None and not rows.drawn_mean
         own = self._of_coefficients if plain else self._whole
-        linked, slopes = _differences(rows.linked_mean(self._perturbed[plain], which, k))
+        linked, slopes = differences(rows.linked_mean(self._perturbed[plain], which, k))
         error = own.error(slopes, latent)
         if rows.drawn_mean:
             error = np.hypot(error, rows.linked_mean(self.theta, which, k).std(axis=1))
@@ -121,37 +86,53 @@ class PlugIn(Mixture):
         found = super().log_density(which)  # a huge θ stands in for an infinite one
         return np.where(self._diverges & (found < -1e5), -np.inf, found)
 
-    def _latent_slopes(self, contrast: Contrast) -> Any:
-        """None if the fitted groups' effects cancel, or play no part."""
-        which, found = np.arange(len(contrast.weights)), []
-        for k in range(len(contrast.high.names)):
-            high, low = (
-                rows.latent_slopes(self._estimate, which, k, linked=False)
-                for rows in (contrast.high, contrast.low)
-            )
-            if high is None:
-                return None
-            change = contrast.weights @ (high - low)
-            found.append(change * (np.abs(change) > 1e-9 * (contrast.weights @ abs(low))))
-        return sparse.csr_array(np.array(found)) if np.any(found) else None
+    def _linearised(self, rows: Rows, means: Callable[[Array], Array], latent: Any) -> Linearised:
+        """A mean that separation has taken to its limit has no standard error."""
+        values, slopes = self._delta.linearise(lambda x: means(self._typical(x)), rows.support)
+        if self._diverges:
+            slopes[~slopes.any(axis=1)] = np.nan
+        return Linearised(values, slopes, latent, self._delta)
 
-    def summarise(self, contrast: Contrast, level: float) -> Array:
-        latent, places = self._latent_slopes(contrast), contrast.high.support
-        own = self._of_coefficients if latent is None else self._whole
-        root, turn = own.root, None
-        if (
-            places is not None and len(places) < root.shape[1]
-        ):  # as few columns have that covariance
-            turn, triangle = np.linalg.qr(root[places].T)
-            root = np.zeros((len(root), len(places)))
-            root[places] = triangle.T
-        theta = np.vstack([self._estimate, self._around(own.centre, root)])
-        values = average_change(contrast, theta)
-        centre, slopes = _differences(values[:, 1:])
-        slopes = slopes if turn is None else slopes @ turn.T
-        error = own.error(slopes, latent)
-        ends = centre[:, None] + error[:, None] * own.multiples(slopes, tails(level))
-        return np.column_stack([values[:, 0], error, ends])
+    def averages(self, averaging: Averaging, k: int, times: int) -> Uncertain:
+        rows, which = averaging.rows, np.arange(len(averaging.cells))
+        latent = rows.latent_slopes(self._estimate, which, k, linked=False)
+        latent = None if latent is None else averaging.matrix() @ latent
+        found = self._linearised(rows, partial(averaging.means, k=k), latent)
+        if not rows.drawn_mean:
+            return found
+        values = averaging.means(self.theta[:_FEWER], k)  # new groups add a spread of their own
+        spread = (values - (middle := values.mean(axis=1))[:, None]) / np.sqrt(_FEWER)
+        return Linearised(middle, np.hstack([found.slopes, spread]), latent, self._delta)
+
+    def sample_means(self, draws: int, rng: Random) -> list[Array]:
+        """About the estimate, as the delta method has it: jointly t on the scale of the link."""
+        rows, variances = self.rows, self._whole.variances()
+        found = super().sample_means(draws if rows.drawn_mean else 1, rng)
+        found = [np.broadcast_to(x, (len(x), draws)).copy() for x in found]
+        z, scale, effects = (
+            rng.standard_normal((self._delta.directions.shape[1], draws)),
+            None,
+            None,
+        )
+        for k, means in enumerate(found):
+            link, tops = rows.range(k)
+            for part in slices(len(means), rows.block / max(draws, self.width)):
+                which = np.arange(part.start, part.stop)
+                latent = rows.latent_slopes(self._estimate, which, k, linked=False)
+                own = self._linearised(rows, partial(rows.means, which=which, k=k), latent)
+                shift, slopes, df = self._delta.chosen(own.slopes, latent)
+                noise = slopes @ z
+                if latent is not None and variances is not None:
+                    effects = variances.draw(draws, rng) if effects is None else effects
+                    noise += latent[:, : len(effects)] @ effects
+                if scale is None:
+                    nu = min(np.median(np.nan_to_num(df, nan=np.inf)), 1e12)
+                    scale = np.sqrt(nu / rng.chisquare(nu, draws))
+                top = 1.0 if tops is None else tops[which, None]
+                slope = top * link.slope(link(own.estimate[:, None] / top))
+                change = (shift[:, None] + noise * scale) / slope
+                means[part] = top * link.inverse(link(means[part] / top) + change)
+        return list(np.array(found) / np.sum(found, axis=0)) if rows.classes else found
 
     def cannot_tell(self, rows: Rows) -> Array:
         if not len(self._null_space) or not rows.usable.any():

@@ -7,6 +7,10 @@ import numpy as np
 from triptych.models.numerics.arrays import Array
 
 
+def tails(level: float) -> tuple[float, float]:
+    return (1 - level) / 2, (1 + level) / 2
+
+
 def sorted_quantiles(values: Array, levels: Sequence[float]) -> list[Array]:
     """`np.quantile` along rows that are already in order."""
     found = []

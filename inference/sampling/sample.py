@@ -10,6 +10,7 @@ from arviz_stats.base import array_stats
 from triptych.errors import Finding, listing
 from triptych.inference.predicting.forecast import Forecast, Mixture
 from triptych.inference.predicting.moments import centres, heavy_tailed, median_finding
+from triptych.inference.predicting.uncertain import Draws, Uncertain
 from triptych.inference.result import Result
 from triptych.inference.sampling.diagnostics import (
     CHECKS,
@@ -97,6 +98,14 @@ class Sample(Result):
 
     def forecast(self, rows: Rows) -> Forecast:
         return Mixture(rows, self.flat)
+
+    def parameters(self, places: Array) -> Uncertain:
+        return Draws(self.flat[:, places].T)
+
+    def covariance(self) -> Array:
+        layout = self.problem.layout
+        values = np.where(self.medians, np.nan, 1.0 * ~layout.fixed)[layout.shown]
+        return np.atleast_2d(np.cov(self.flat[:, layout.shown] * values, rowvar=False))
 
     def draws(self) -> Array:
         return self.chains

@@ -215,6 +215,9 @@ class NormalInverseGamma(_Normals):
             Law(stats.invgamma, alpha, scale=beta),
         ]
 
+    def residual_df(self, statistics: Array) -> Array:
+        return np.asarray(statistics[0] - 1)
+
     def prior_quantiles(self, statistics: Array, q: Array) -> Array:
         _, _, alpha, beta = self._posterior(statistics)
         shapes, places = np.unique(alpha, return_inverse=True)  # quantiles are slow

@@ -102,6 +102,10 @@ class Pair(Model):
         """The statistics of both batches or, with `sign` −1, of the first without the second."""
         return np.asarray(first + sign * second)
 
+    def amounts(self, statistics: Array) -> Array:
+        """How much each segment has seen: its rows, trials or exposure."""
+        return np.asarray(statistics[0])
+
     def constant(self, y: Array, size: Sizes) -> float:
         """The part of the log likelihood that does not depend on the parameters."""
         return 0.0
@@ -134,6 +138,10 @@ class Pair(Model):
     def peak(self, statistics: Array, prior: bool, q: Array) -> tuple[Array, Array, Array]:
         """The mode, its standard error, and interval ends of (q, parameters, segments)."""
 
+    def residual_df(self, statistics: Array) -> Array:
+        """By segment, the degrees of freedom of ML's t intervals."""
+        return np.full(statistics.shape[1], np.inf)
+
     def profile_path(self, best: Array, k: int, grid: Array) -> Array:
         """The likeliest θ with parameter `k` at each value of `grid`. `best` is the ML estimate."""
         return grid[None]
@@ -163,6 +171,10 @@ class Pair(Model):
     @abstractmethod
     def predictive(self, statistics: Array, size: Array) -> Law:
         """Of a new outcome, with the parameters integrated out."""
+
+    def mean_law(self, statistics: Array, k: int) -> Law:
+        """The posterior of the `mean` at a size of one, or of a class's share."""
+        return self.marginals(statistics)[k]
 
     def mean(self, first: Array, size: Array) -> Array:
         """Of a new outcome, which is monotone in the first parameter."""

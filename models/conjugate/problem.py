@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -15,18 +15,19 @@ from triptych.errors import ModelError
 from triptych.models.conjugate.pair import Pair
 from triptych.models.conjugate.rows import ConjugateRows
 from triptych.models.conjugate.sufficient import Sufficient
+from triptych.models.data import tables
 from triptych.models.data.outcomes import success_of
 from triptych.models.declared import DeclaredDensity
 from triptych.models.distributions.laws import Law
 from triptych.models.distributions.priors import DescribedPriors
 from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.closed_form import ClosedForm
-from triptych.models.protocol.covariates import Covariates
+from triptych.models.protocol.covariates import Averaging, Covariates, Population
 from triptych.models.protocol.density import Method
 from triptych.models.protocol.layout import Block, Layout
 from triptych.models.protocol.plans import Hamiltonian
 from triptych.models.protocol.prior import PriorDistribution
-from triptych.models.protocol.problem import Outcome, Problem
+from triptych.models.protocol.problem import Droppable, Outcome, Problem
 from triptych.models.protocol.rows import Groups, Rows
 from triptych.runtime import exclusive
 
@@ -102,10 +103,21 @@ class ConjugateProblem(Sufficient, Problem, ClosedForm):
 
     @property
     def covariates(self) -> Covariates:
-        table = pd.DataFrame() if self.segments is None else self.segments.to_frame(index=False)
+        table = pd.DataFrame(index=[0])
+        table = table if self.segments is None else self.segments.to_frame(index=False)
         size = self.model.size_column
         units = {size: 1} if size and self.model.size_scales else {}
-        return Covariates(table, dict.fromkeys(self.model.keys, False), self.rows, units)
+        weights = np.maximum(self.model.amounts(self.statistics), 1e-9)
+        keys = dict.fromkeys(self.model.keys, False)
+        return _Segments(table.assign(**units), weights, keys, self.rows, units)
+
+    @property
+    def terms(self) -> dict[str, Droppable]:
+        return {key: Droppable(np.zeros(0, int)) for key in self.model.keys if self.statistics.size}
+
+    def without(self, terms: Sequence[str], keep_priors: bool) -> Problem:
+        keys = tuple(key for key in self.model.keys if key not in terms)
+        return self.pooled(replace(cast(Any, self.model), by=keys))
 
     def declare(self) -> pm.Model:
         coords = {dim: [*map(str, labels)] for dim, labels in self.layout.blocks[0].coords.items()}
@@ -196,6 +208,28 @@ class ConjugateProblem(Sufficient, Problem, ClosedForm):
         else:
             ends = self.model.peak(statistics, method == "map", q[:, None, None])[2][:, k]
         return np.sort(self.model.mean(ends.T[places], rows.size[which, None]), axis=1)
+
+    def mean_law(self, rows: Rows, k: int) -> tuple[Law, Array]:
+        assert isinstance(rows, ConjugateRows)
+        return self.model.mean_law(self.statistics[:, rows.codes], k), rows.codes
+
+    @property
+    def residual_df(self) -> Array:
+        return np.tile(self.model.residual_df(self.statistics), len(self.parameter_names))
+
+    def draw_at(self, places: Array, count: int, rng: Random) -> Array:
+        k, segment = np.divmod(places, self.statistics.shape[1])
+        met, own = np.unique(segment, return_inverse=True)
+        return np.asarray(self.model.draw(self.statistics[:, met], count, rng)[k, :, own])
+
+
+class _Segments(Covariates):
+    def averaging(self, population: Population, groups: Groups) -> Averaging:
+        """A cell has each of its segments once, at a size of one."""
+        for name in (name for name in self.units if name in population.table):
+            weights = population.weights * tables.read_numbers(population.table[name]).to_numpy()
+            population = population.with_value(name, 1.0)._replace(weights=weights)
+        return super().averaging(population.merged(self.numeric, always=True), groups)
 
 
 class _ConjugatePrior(PriorDistribution):

@@ -102,6 +102,9 @@ class GammaPoisson(_Rates):
     def summarise(self, y: Array, size: Sizes, codes: Array, shape: tuple[int, int]) -> Array:
         return np.array([np.bincount(codes, y, shape[1]), np.bincount(codes, size, shape[1])])
 
+    def amounts(self, statistics: Array) -> Array:
+        return np.asarray(statistics[1])
+
     def constant(self, y: Array, size: Sizes) -> float:
         exposed = 0.0 if size is None else float(y @ np.log(np.maximum(size, 1e-300)))
         return exposed - log_factorials(y)
@@ -164,6 +167,10 @@ class GammaExponential(_Rates):
     def predictive(self, statistics: Array, size: Array) -> Law:
         shape, rate = self._shape_and_rate(statistics)
         return Law(stats.lomax, shape, scale=rate)
+
+    def mean_law(self, statistics: Array, k: int) -> Law:
+        shape, rate = self._shape_and_rate(statistics)
+        return Law(stats.invgamma, shape, scale=rate)
 
     def mean(self, first: Array, size: Array) -> Array:
         return np.asarray(1 / first)

@@ -5,12 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from triptych.errors import DataError, Finding, listing
 from triptych.models.conjugate import reading, segments
 from triptych.models.conjugate.sufficient import Sufficient
 from triptych.models.data import tables
 from triptych.models.distributions.laws import Law
+from triptych.models.distributions.links import LINKS, Link
 from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.rows import Rows
 
@@ -76,6 +78,7 @@ class ConjugateRows(Rows):
             self.observed = 1.0 * (np.arange(len(self.names))[:, None] == self._y)
         elif scored:
             self.observed = np.where(self._seen, self._y, np.nan)[None]
+            self.censored_at = self._y
 
     def integrated(self, leave_out: bool) -> Self:
         """The same rows under the posterior predictive, which ignores the θ that it is given."""
@@ -95,8 +98,24 @@ class ConjugateRows(Rows):
         return self._model.sampling(own.swapaxes(1, 2), size)
 
     def linked_mean(self, theta: Array, which: Array, k: int) -> Array:
+        if self._statistics is None:
+            own = self._fitted.by_parameter(theta)[k][:, self.codes[which]].T
+            return self._model.mean(own, self.size[which, None])
         law = self._law(theta, which)
         return law.mass(np.full((len(which), 1), k)) if self.classes else law.call("mean")
+
+    def latent_slopes(self, theta: Array, which: Array, k: int, linked: bool) -> Any:
+        """The segments are independent, and a row takes one of them: so they count as latent."""
+        places = k * self._fitted.statistics.shape[1] + self.codes[which]
+        slopes = self._model.mean(theta[0, places] + 1e-100j, self.size[which]).imag / 1e-100
+        return sparse.csr_array(
+            (slopes, places, np.arange(len(which) + 1)), (len(which), theta.size)
+        )
+
+    def range(self, k: int) -> tuple[Link, Array | None]:
+        lower, upper = next(iter(self._model.parameters.values()))
+        link = LINKS["logit" if upper == 1 else "log" if lower == 0 else "identity"]
+        return link, self.size if upper == 1 else None
 
     def log_density(self, theta: Array, which: Array) -> Array:
         law, y = self._law(theta, which), self._y[which, None]
@@ -107,11 +126,18 @@ class ConjugateRows(Rows):
     def cdf(self, x: Array, theta: Array, which: Array, k: int) -> Array:
         return self._law(theta, which).cdf(x[:, None])
 
+    def survival(self, x: Array, theta: Array, which: Array, k: int) -> Array:
+        return self._law(theta, which).survival(x[:, None])
+
     def quantile(self, q: float, theta: Array, which: Array, k: int) -> Array:
         return self._law(theta, which).quantile(q)
 
-    def sample(self, theta: Array, rng: Random) -> list[Array]:
-        plain, everyone = copy(self), np.arange(len(self.codes))
+    def realised(self, theta: Array, rng: Random) -> tuple[Self, Array]:
+        plain = copy(self)
         if self._statistics is not None:  # rows of one draw share their parameters
             plain._statistics, theta = None, self._fitted.draw(len(theta), rng)
+        return plain, theta
+
+    def sample(self, theta: Array, rng: Random) -> list[Array]:
+        (plain, theta), everyone = self.realised(theta, rng), np.arange(len(self.codes))
         return [plain._law(theta, everyone).sample((len(everyone), len(theta)), rng)]

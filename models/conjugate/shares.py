@@ -35,6 +35,9 @@ class _Shares(ConjugateModel):
     def _every_share(self, theta: Array) -> Array:
         return theta
 
+    def amounts(self, statistics: Array) -> Array:
+        return np.asarray(statistics.sum(axis=0))
+
     def _concentration(self, statistics: Array) -> Array:
         return np.asarray((statistics.T + self._prior(len(statistics))).T)
 

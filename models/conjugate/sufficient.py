@@ -94,6 +94,20 @@ class Sufficient:
             full[rows[:, None], columns] = self.statistics
         return full
 
+    def pooled(self, model: Pair) -> Self:
+        """Under a model with only some of the same keys, whose segments join several of these."""
+        assert self.segments is not None
+        codes, index = np.zeros(len(self.segments), dtype=np.intp), None
+        if model.keys:
+            keys = reading.segment_keys(model, self.segments.to_frame(index=False))
+            codes, index = segments.distinct(keys)
+        statistics, codes = self.statistics[:, np.argsort(codes)], np.sort(codes)
+        while (later := (np.arange(len(codes)) - np.searchsorted(codes, codes)) % 2 == 1).any():
+            earlier = np.flatnonzero(later) - 1  # neighbours join in pairs, until each is alone
+            statistics[:, earlier] = model.combine(statistics[:, earlier], statistics[:, later])
+            statistics, codes = statistics[:, ~later], codes[~later]
+        return replace(self, model=model, statistics=statistics, segments=index)
+
     @property
     def parameter_names(self) -> list[str]:
         return self.model.parameter_names(self.levels)

@@ -73,6 +73,21 @@ def run_build(build: Build, frame: pd.DataFrame) -> pm.Model:
     return model
 
 
+def at_zero(build: Build, names: Sequence[str], frame: pd.DataFrame) -> pm.Model:
+    """The model with some of its free variables fixed at zero."""
+    model = build(frame)
+    starts = model.initial_point()
+    # PyMC will not copy a model that has initial values of its own, so they are set aside.
+    given = {rv.name: value for rv, value in model.rvs_to_initial_values.items()}
+    model.rvs_to_initial_values.update(dict.fromkeys(model.rvs_to_initial_values))
+    smaller = pm.do(
+        model, {name: 0 * starts[name] for name in names}, make_interventions_shared=False
+    )
+    for rv in smaller.free_RVs:
+        smaller.set_initval(rv, given[rv.name])
+    return smaller
+
+
 def digest(model: pm.Model) -> bytes:
     """A digest of all the numbers and labels that went into a model."""
     sha = hashlib.sha256(repr(list(model.coords.items())).encode())

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,9 @@ import pymc as pm
 from triptych import costs
 from triptych.errors import ModelError, NoEstimateError, listing
 from triptych.models.custom import hierarchy
-from triptych.models.custom.building import builds_alike, clean, digest, run_build
+from triptych.models.custom.building import at_zero, builds_alike, clean, digest, run_build
 from triptych.models.custom.built_model import BuiltModel, Specification
+from triptych.models.custom.covariates import CustomCovariates
 from triptych.models.custom.density import CustomDensity
 from triptych.models.custom.integrated import IntegratedDensity
 from triptych.models.custom.observables import Observables, observed_values
@@ -29,7 +30,7 @@ from triptych.models.protocol.density import Density, Method
 from triptych.models.protocol.layout import Layout, variable_name
 from triptych.models.protocol.plans import Compound, Hamiltonian, Independence, SamplingPlan, Target
 from triptych.models.protocol.prior import PriorDistribution
-from triptych.models.protocol.problem import Model, Outcome, Problem, with_rows
+from triptych.models.protocol.problem import Droppable, Model, Outcome, Problem, with_rows
 from triptych.models.protocol.rows import Groups, Rows
 from triptych.runtime import exclusive
 
@@ -59,22 +60,6 @@ class _CustomPrior(PriorDistribution):
 
     def log_mass(self, rng: Random) -> tuple[float, float]:
         return self._built.prior.log_mass(rng)
-
-
-class _CustomCovariates(Covariates):
-    divisible = False  # `build` may not work on a part of the rows
-
-    def __init__(self, problem: CustomProblem, numeric: dict[str, bool]) -> None:
-        super().__init__(problem.data, numeric, problem.rows)
-        self._built, self._problem = problem.built, problem
-
-    def depends_on_order(self) -> bool:
-        flat = self._built.flat
-        point = flat.start + 0.1 * ~flat.flags(is_discrete)  # alike elements, whatever their codes
-        [theta] = self._built.to_theta(point[None])
-        ahead = self._problem.observables.log_density(theta)
-        behind = Observables(self._built, self.table.iloc[::-1]).log_density(theta)
-        return not np.allclose(ahead, behind[:, ::-1], equal_nan=True)
 
 
 class CustomProblem(Problem):
@@ -197,13 +182,13 @@ class CustomProblem(Problem):
                 )
         return observables
 
-    @property
+    @cached_property
     def covariates(self) -> Covariates:
         outcomes = {*self.built.outcome_columns, *self.outcome.columns}
         numeric = {
             name: x.dtype.kind in "iuf" for name, x in self.data.items() if name not in outcomes
         }
-        return _CustomCovariates(self, numeric)
+        return CustomCovariates(self.built, lambda: self.observables, numeric, self.rows)
 
     def rows(self, new: Any, scored: bool = False, groups: Groups = None) -> Rows:
         if groups not in (None, "fitted"):
@@ -242,6 +227,20 @@ class CustomProblem(Problem):
             return self
         columns = list(self.data.columns)
         return with_rows(self, clean(self._build, frame, columns), {"columns": columns})
+
+    @cached_property
+    def terms(self) -> dict[str, Droppable]:
+        """The continuous free variables that are unbounded, and so could be zero."""
+        layout, model, found = self.layout, self.built.model, {}
+        for rv in (rv for rv in model.free_RVs if rv not in self.built.integrated):
+            if model.rvs_to_transforms[rv] is None and not is_discrete(rv):
+                found[rv.name] = Droppable(np.r_[layout.spans[rv.name]])
+        return found
+
+    def without(self, terms: Sequence[str], keep_priors: bool) -> Problem:
+        build = partial(at_zero, self._build, tuple(terms))
+        smaller: Model = replace(cast(Any, self.model), build=build)
+        return smaller.bind(self.data, {"columns": list(self.data.columns)})
 
     @cached_property
     def digest(self) -> int:

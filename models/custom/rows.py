@@ -16,6 +16,7 @@ from triptych.models.custom.building import clean
 from triptych.models.custom.observables import Observables
 from triptych.models.data import tables
 from triptych.models.declared import is_discrete
+from triptych.models.distributions.links import LINKS, Link
 from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.rows import Rows
 
@@ -187,6 +188,11 @@ class CustomRows(Rows):
             return score
         return np.asarray(np.exp(score) if top is np.inf else top * special.expit(score))
 
+    def range(self, k: int) -> tuple[Link, Array | None]:
+        top = 1.0 if self.classes else self._ceiling(np.arange(len(self._rows)), k)
+        link = "identity" if top is None else "log" if top is np.inf else "logit"
+        return LINKS[link], top[:, 0] if isinstance(top, np.ndarray) else None
+
     def log_density(self, theta: Array, which: Array) -> Array:
         return self._observables.log_density(theta, rows=self._rows[which]).T
 
@@ -203,6 +209,5 @@ class CustomRows(Rows):
         return np.rint(mean) if self.discrete[k] else mean
 
     def sample(self, theta: Array, rng: Random) -> list[Array]:
-        theta = self.complete(theta, rng.standard_normal((len(theta), self.unseen)))
-        draws = self._observables.sample(theta, rng, self._rows)
+        draws = self._observables.sample(self.realised(theta, rng)[1], rng, self._rows)
         return [draws[v][(..., *cell)].T for v, cell in self._cells]

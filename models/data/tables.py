@@ -230,6 +230,13 @@ def read_numbers(values: pd.Series) -> pd.Series:
     return values.astype(np.float64)
 
 
+def numbers_or_ones(frame: pd.DataFrame, name: str | None) -> Array:
+    """A column of weights, which need not be named or present."""
+    if name is None or not has_column(frame, name):
+        return np.ones(len(frame))
+    return np.asarray(read_numbers(column(frame, name)))
+
+
 def _refuse_dates(values: pd.Series, bad: Array) -> None:
     refuse_rows(
         bad,
@@ -283,6 +290,19 @@ def drop_missing(frame: pd.DataFrame) -> Table:
         f"{listing(gaps)}. Fill them in first if they are not missing at random."
     )
     return Table(frame[kept], kept, (Finding("rows_dropped", message),))
+
+
+def distinct_rows(
+    frame: pd.DataFrame, names: Iterable[str], codes: Array | None = None
+) -> tuple[Array, Array]:
+    """A code for each row's values, within any `codes` given, and one row for each code."""
+    codes = np.zeros(len(frame), dtype=np.intp) if codes is None else codes
+    for name in names:
+        own, values = pd.factorize(frame[name])
+        codes = pd.factorize(codes * (len(values) + 1) + own)[0]
+    example = np.empty(codes.max() + 1, dtype=np.intp)
+    example[codes] = np.arange(len(codes))
+    return codes, example
 
 
 def stack(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:

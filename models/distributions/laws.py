@@ -23,6 +23,9 @@ class Law:
     def cdf(self, x: Array) -> Array:
         return self.call("cdf", x)
 
+    def survival(self, x: Array) -> Array:
+        return self.call("sf", x)
+
     def quantile(self, q: Array | float) -> Array:
         return self.call("ppf", q)
 
@@ -55,6 +58,9 @@ class ZeroInflated(Law):
 
     def cdf(self, x: Array) -> Array:
         return np.asarray((x >= 0) * (1 - self._psi) + self._psi * self._law.cdf(x))
+
+    def survival(self, x: Array) -> Array:
+        return np.where(x < 0, 1.0, self._psi * self._law.survival(x))
 
     def quantile(self, q: Array | float) -> Array:
         return np.maximum(self._law.quantile(np.maximum(1 - (1 - q) / self._psi, 0)), 0)
@@ -109,6 +115,11 @@ class BetaBinomialLaw(Law):
             return np.asarray(table[np.arange(len(x)), place] * (x >= first))
 
         return self._from_tables(x, look_up)
+
+    def survival(self, x: Array) -> Array:
+        """The failures have the same law, with its shapes exchanged."""
+        trials, alpha, beta = self._shapes
+        return BetaBinomialLaw(trials, beta, alpha).cdf(np.maximum(trials - np.floor(x) - 1, -1))
 
     def quantile(self, q: Array | float) -> Array:
         return self._from_tables(

@@ -19,14 +19,19 @@ def log_normal_cdf(x: Tensor) -> Tensor:
 
 
 class Link(ABC):
-    logarithmic = False
-    """Whether the exponential of a coefficient is a ratio, of means, odds or hazards."""
+    ratio_of = ""
+    """What the exponential of a coefficient is a ratio of, if of anything."""
+    of_probability = False
 
     @abstractmethod
     def __call__(self, mean: Array) -> Array: ...
 
     @abstractmethod
     def inverse(self, eta: Array) -> Array: ...
+
+    def slope(self, eta: Array) -> Array:
+        """Of the inverse."""
+        return np.asarray((self.inverse(eta + 1e-5) - self.inverse(eta - 1e-5)) / 2e-5)
 
     def symbolic_inverse(self, eta: Tensor) -> Tensor:
         return pt.exp(self.log_inverse(eta))
@@ -47,9 +52,12 @@ class Identity(Link):
     def inverse(self, eta: Array) -> Array:
         return eta
 
+    def slope(self, eta: Array) -> Array:
+        return np.ones(np.shape(eta))
+
 
 class Log(Link):
-    logarithmic = True
+    ratio_of = "means"
 
     def __call__(self, mean: Array) -> Array:
         return np.asarray(np.log(mean))
@@ -62,7 +70,7 @@ class Log(Link):
 
 
 class Logit(Link):
-    logarithmic = True
+    ratio_of, of_probability = "odds", True
 
     def __call__(self, mean: Array) -> Array:
         return np.asarray(special.logit(mean))
@@ -78,6 +86,8 @@ class Logit(Link):
 
 
 class Probit(Link):
+    of_probability = True
+
     def __call__(self, mean: Array) -> Array:
         return np.asarray(special.ndtri(mean))
 
@@ -89,7 +99,7 @@ class Probit(Link):
 
 
 class Cloglog(Link):
-    logarithmic = True
+    ratio_of, of_probability = "hazards", True
 
     def __call__(self, mean: Array) -> Array:
         return np.asarray(np.log(-np.log1p(-mean)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -40,6 +40,27 @@ class Auxiliary:
     """Its limit when the predictors fit the outcome exactly."""
     cost: float = 3.0
     """The nanoseconds that a formula for it adds to a row."""
+    power: float = 0.0
+    """A row's precision multiplies it by this power of itself; zero if it is no dispersion."""
+
+    def at_precision(self, typical: float) -> Auxiliary:
+        """With the defaults that suit rows of that precision, so that its unit does not matter."""
+        if (factor := typical**-self.power) == 1:
+            return self
+
+        def prior(unit: float) -> Prior:
+            if (plain := self.prior(unit)).name == "Exponential":
+                return Prior(plain.name, lam=plain.arguments["lam"] / factor)
+            mu, sigma = linked(unit)
+            return Prior("LogNormal", mu=mu, sigma=sigma)
+
+        def linked(unit: float) -> tuple[float, float]:
+            middle, sd = self.linked_prior(unit)
+            return middle + math.log(factor), sd
+
+        return replace(
+            self, prior=prior, linked_prior=linked, start=lambda x: self.start(x) * factor
+        )
 
     @property
     def link_name(self) -> str:
@@ -56,10 +77,11 @@ SIGMA = Auxiliary(
     lambda unit: (math.log(unit), 2.5),
     lambda noise: noise,
     noiseless=0.0,
+    power=-0.5,
 )
 
 
-def precision(name: str, noiseless: float | None = None) -> Auxiliary:
+def precision(name: str, noiseless: float | None = None, power: float = 0.0) -> Auxiliary:
     """A parameter that grows as the spread shrinks. Its default prior spans 0.05 to 1,000."""
     return Auxiliary(
         name,
@@ -68,6 +90,7 @@ def precision(name: str, noiseless: float | None = None) -> Auxiliary:
         lambda noise: 1 / noise**2,
         noiseless=noiseless,
         cost=40.0,
+        power=power,
     )
 
 
@@ -87,14 +110,17 @@ def log_rising(a: Tensor, k: Tensor) -> Tensor:
 class Family(ABC):
     """The distribution of an outcome given its linear predictor η.
 
-    `size` is each row's trials or event flag, and one for families that have neither. Densities
-    are symbolic and of one row: every derivative, batch and PyMC model is made from them.
+    `size` is each row's trials, event flag or precision, and otherwise one. Where rows have both
+    a flag and a precision, it is the precision, negated if the row is censored. Densities are
+    symbolic and of one row: every derivative, batch and PyMC model is made from them.
     """
 
     link_name: str
     classes: int = 0
     modelled: tuple[str, ...] = ()
     """The auxiliaries that have a formula."""
+    weighted: bool = False
+    """Whether rows have precisions."""
 
     links: ClassVar[tuple[str, ...]]
     """The default comes first."""
@@ -117,6 +143,11 @@ class Family(ABC):
     @property
     def link(self) -> Link:
         return LINKS[self.link_name]
+
+    @property
+    def ratio_of(self) -> str:
+        """What the exponential of a coefficient is a ratio of, if of anything."""
+        return self.link.ratio_of
 
     @abstractmethod
     def log_density(self, y: Tensor, size: Tensor, *arguments: Tensor) -> Tensor:
@@ -180,13 +211,18 @@ class Family(ABC):
     def censored(self, size: Array) -> Array:
         return np.zeros(len(size), dtype=bool)
 
-    def natural(self, arguments: Sequence[Any], symbolic: bool = False) -> list[Any]:
-        """The predictors' values, with each modelled auxiliary taken off its link's scale."""
+    def precisions(self, size: Array) -> Array | float:
+        return np.abs(size) if self.weighted else 1.0
+
+    def natural(self, arguments: Sequence[Any], size: Any, symbolic: bool = False) -> list[Any]:
+        """The predictors' values, with auxiliaries off their links and at each row's precision."""
         found = list(arguments)
         for place, own in enumerate(self.auxiliaries, self.leading):
             if own.name in self.modelled:
                 inverse = own.link.symbolic_inverse if symbolic else own.link.inverse
                 found[place] = inverse(found[place])
+            if self.weighted and own.power:
+                found[place] = found[place] * abs(size) ** own.power
         return found
 
     def escapes(self, y: Array, size: Array) -> list[Escape]:

@@ -15,7 +15,7 @@ from triptych.models.numerics.arrays import Array, Tensor
 
 
 class Gamma(Amounts):
-    auxiliaries = (precision("alpha", noiseless=math.inf),)
+    auxiliaries = (precision("alpha", noiseless=math.inf, power=1.0),)
 
     def log_density(self, y: Tensor, size: Tensor, *arguments: Tensor) -> Tensor:
         eta, alpha = arguments

@@ -17,6 +17,7 @@ def count_faults(y: Array) -> Iterator[tuple[Array, str]]:
 class Counts(Family):
     links = ("log",)
     discrete = True
+    ratio_of = "rates"
 
     def faults(self, y: Array, size: Array) -> Iterator[tuple[Array, str]]:
         return count_faults(y)
@@ -64,12 +65,13 @@ class Durations(Amounts):
     """Accelerated failure times: η is the log of a time scale, so higher means longer."""
 
     size_from = "event"
+    ratio_of = "times"
 
     def special(self, y: Any, size: Any) -> Any:
-        return size < 0.5
+        return size <= 0
 
     def censored(self, size: Array) -> Array:
-        return np.asarray(size == 0)
+        return np.asarray(size <= 0)
 
     def rises_toward(self, y: Array, size: Array) -> Array:
-        return np.asarray(1.0 - size)
+        return 1.0 * self.censored(size)

@@ -16,6 +16,7 @@ class LogNormal(Durations):
     auxiliaries = (SIGMA,)
     in_mean = ("sigma",)
     explosive_mean = True
+    ratio_of = "median times or amounts"
 
     def log_density(self, y: Tensor, size: Tensor, *arguments: Tensor) -> Tensor:
         return Gaussian("identity").log_density(pt.log(y), size, *arguments) - pt.log(y)

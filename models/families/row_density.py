@@ -48,13 +48,20 @@ class Piece:
 def log_density(family: Family, special: bool, inputs: Sequence[Tensor]) -> Tensor:
     """Of y, size and the predictors' values, which for a modelled auxiliary is its η."""
     y, size, *arguments = inputs
-    natural = family.natural(arguments, symbolic=True)
+    natural = family.natural(arguments, size, symbolic=True)
     value = (family.log_special if special else family.log_density)(y, size, *natural)
-    # log(exp(η)) is η, which is quicker and stays finite.
+    # log(exp(η)) is η, which is quicker and stays finite. A precision becomes a term of its own.
+    known = {}
+    for place, own in enumerate(family.auxiliaries, family.leading):
+        if natural[place] is not (x := arguments[place]):
+            scaled = [own.power * pt.log(abs(size))] if family.weighted and own.power else []
+            plain = own.name not in family.modelled
+            log = pt.log(x) if plain else own.link.log_inverse(x)
+            known[natural[place]] = sum(scaled, log)
     logs = {
-        v: v.owner.inputs[0].owner.inputs[0]
+        v: known[v.owner.inputs[0]]
         for v in ancestors([value], inputs)
-        if v.owner and v.owner.op == pt.log and v.owner.inputs[0] in set(natural) - set(arguments)
+        if v.owner and v.owner.op == pt.log and v.owner.inputs[0] in known
     }
     return graph_replace(value, logs) if logs else value
 

@@ -56,6 +56,15 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
+_ELSEWHERE = {
+    **dict.fromkeys(("factor", "as.factor", "ordered"), "A factor is C(x)."),
+    "relevel": "Set the reference level with C(x, Treatment('level')).",
+    "ns": "A natural spline is cr(x, df=...).",
+    "ifelse": "That is where(condition, a, b).",
+    "cluster": "Clustered errors are the argument cluster='column'.",
+    "strata": "Let the shape differ too, as in 'time ~ x + g; alpha ~ g'.",
+    "frailty": "A frailty is a group term, (1 | g).",
+}
 _ANALYTIC = {"I", *_ELEMENTWISE.split()} - {"abs", "floor", "ceil"}
 
 
@@ -150,10 +159,8 @@ def _called(node: ast.AST) -> str | None:
 def _check(call: ast.Call) -> None:
     name = ast.unparse(call.func)
     if _called(call) not in _FUNCTIONS:
-        raise ModelError(
-            f"A formula cannot call {name!r}. Compute the column first, or use "
-            f"center(x) or scale(x). {choices(name, _FUNCTIONS)}"
-        )
+        remedy = _ELSEWHERE.get(name, "Compute the column first, or use center(x) or scale(x).")
+        raise ModelError(f"A formula cannot call {name!r}. {remedy} {choices(name, _FUNCTIONS)}")
     if not call.args and _called(call) not in _CONTRASTS:
         raise ModelError(f"{name}() needs a column as its first argument.")
     if any(str(word.arg).startswith(("_", "out")) for word in call.keywords):

@@ -19,6 +19,7 @@ from formulaic.parser import DefaultFormulaParser
 from triptych import limits
 from triptych.errors import ModelError
 from triptych.models.formula.expressions import Expression, column_expression, read_expression
+from triptych.models.formula.habits import refuse_habits
 from triptych.models.formula.tokens import BACKTICKS, NAME, TOKEN, closing, outside_brackets, spelt
 
 type Factors = tuple[Expression, ...]
@@ -109,6 +110,7 @@ def parse(text: str, reserved: frozenset[str]) -> Formula:
     """Read a formula. Columns named like one of `reserved` keep backticks in their labels."""
     limits.at_most(len(text), limits.FORMULA_CHARACTERS, "Characters in the formula", "Use '.'.")
     (left, right), *rest = map(sides, _parts(text))
+    refuse_habits(left, right)
     outcome, others = read_expression(left), {}
     if isinstance(outcome.tree, ast.Name):
         outcome = _column(outcome.tree.id, frozenset())

@@ -59,6 +59,19 @@ class ClosedForm(ABC):
         """Independent draws of θ from the posterior."""
 
     @abstractmethod
+    def draw_at(self, places: Array, count: int, rng: Random) -> Array:
+        """The same of some elements, a row for each."""
+
+    @abstractmethod
+    def mean_law(self, rows: Rows, k: int) -> tuple[Law, Array]:
+        """The posterior of each row's mean at a size of one; and each row's segment."""
+
+    @property
+    @abstractmethod
+    def residual_df(self) -> Array:
+        """By parameter, the degrees of freedom of ML's t intervals."""
+
+    @abstractmethod
     def log_evidence(self) -> float: ...
 
     @abstractmethod

@@ -15,8 +15,26 @@ from triptych.errors import Finding
 from triptych.models.numerics.arrays import Array, Random
 
 type Method = Literal["ml", "map", "bayes"]
-type Variances = Callable[[Any], Array]
-"""Of sums of latent variables given the parameters, from a sparse matrix with a row for each."""
+
+
+class Variances(NamedTuple):
+    """The spread of latent variables about their modes, given the parameters."""
+
+    of: Callable[[Any], Array]
+    """Of their sums, from a sparse matrix with a row for each."""
+    draw: Callable[[int, Random], Array]
+    """So many joint draws, as columns."""
+
+    @classmethod
+    def from_root(cls, root: Any) -> Variances:
+        """Of variables that are a sparse `root` times standard normal ones."""
+        return cls(
+            lambda slopes: np.asarray((slopes[:, : root.shape[0]] @ root).power(2).sum(axis=1)),
+            lambda count, rng: np.asarray(root @ rng.standard_normal((root.shape[1], count))),
+        )
+
+    def times(self, factor: float) -> Variances:
+        return Variances(lambda x: self.of(x) * factor, lambda *x: self.draw(*x) * factor**0.5)
 
 
 class Kinks(NamedTuple):

@@ -1,7 +1,7 @@
 """The names, shapes and supports of a model's parameters, held as one flat vector θ."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
@@ -36,8 +36,8 @@ class Block:
     latent: bool = False
     derived: bool = False
     role: Role = "other"
-    log_ratio: bool = False
-    """Whether its exponential is a ratio, of means, odds or times."""
+    ratio_of: str = ""
+    """What its exponential is a ratio of, such as odds, if of anything."""
     groups: int = 0
     """For the sd of group effects, how many groups there are."""
     factor: str | None = None
@@ -106,8 +106,26 @@ class Layout:
         return pd.Index(np.array(names, dtype=object), name="parameter")
 
     @property
-    def log_ratios(self) -> Array:
-        return self._by_element([block.log_ratio for block in self.blocks])
+    def ratios_of(self) -> Array:
+        """Of the parameters shown."""
+        blocks = [block for block in self.blocks if not block.latent]
+        words = [
+            b.ratio_of + " (baseline)" * (b.role == "intercept" and bool(b.ratio_of))
+            for b in blocks
+        ]
+        return np.repeat(np.array(words, dtype=object), [block.size for block in blocks])
+
+    @cached_property
+    def _places(self) -> dict[Any, int]:
+        shown = np.flatnonzero(self.shown)[self.order]
+        return dict(zip((*self.names, *self.index), (*range(self.size), *shown), strict=True))
+
+    def find(self, name: Any) -> Array | None:
+        """The place of a parameter by its name in the summary; or a variable's, in its shape."""
+        for block in (block for block in self.blocks if block.name == name):
+            return np.arange(self.size)[self.spans[name]].reshape(block.shape)
+        place = self._places.get(name) if isinstance(name, Hashable) else None
+        return None if place is None else np.array(place)
 
     @cached_property
     def groups(self) -> Array:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 import pymc as pm
 
 from triptych.errors import Finding
 from triptych.models.data.digests import digest
-from triptych.models.data.tables import Table, stack
+from triptych.models.data.tables import Table, numbers_or_ones, stack
 from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.closed_form import ClosedForm
 from triptych.models.protocol.covariates import Covariates
@@ -22,6 +23,7 @@ from triptych.models.protocol.layout import Layout
 from triptych.models.protocol.plans import SamplingPlan
 from triptych.models.protocol.prior import PriorDistribution
 from triptych.models.protocol.rows import Groups, Rows
+from triptych.models.protocol.sandwich import Sandwich
 
 type PenaltyPath = Callable[[Array], list[Density]]
 """From widths of the slopes' priors to MAP's density under each, in shared coordinates."""
@@ -70,6 +72,23 @@ class Outcome:
     """Sentences that a reader of the estimates needs, such as which level is the success."""
     restriction: frozenset[str] | None = None
     """The outcome and the coefficients that ML integrates out, as REML does; None if none."""
+    sampling_weights: str | None = None
+    cluster: str | None = None
+
+    def row_weights(self, frame: pd.DataFrame) -> Array:
+        """How much each row of a table stands for, by whichever columns of weights it has."""
+        frequencies = numbers_or_ones(frame, self.weights)
+        return np.asarray(frequencies * numbers_or_ones(frame, self.sampling_weights))
+
+
+class Droppable(NamedTuple):
+    """A term that a model could do without."""
+
+    places: Array
+    within: tuple[str, ...] = ()
+    """The interactions that it is a part of."""
+    wald: bool = False
+    """Whether ML tests it by its covariance, and not by a refit."""
 
 
 class Problem(ABC):
@@ -115,6 +134,11 @@ class Problem(ABC):
 
     @property
     def penalty_path(self) -> PenaltyPath | None:
+        return None
+
+    @property
+    def sandwich(self) -> Sandwich | None:
+        """Where errors are to be robust, so that the likelihood is only a working one."""
         return None
 
     @abstractmethod
@@ -176,6 +200,14 @@ class Problem(ABC):
     @abstractmethod
     def extend(self, batch: Any, keep_priors: bool = False) -> Problem:
         """The same model with more rows, or itself if there are none. Defaults are learned anew."""
+
+    @property
+    @abstractmethod
+    def terms(self) -> dict[str, Droppable]: ...
+
+    @abstractmethod
+    def without(self, terms: Sequence[str], keep_priors: bool) -> Problem:
+        """The same rows under the model that lacks some of its `terms`."""
 
     @cached_property
     def digest(self) -> int:

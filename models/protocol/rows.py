@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from triptych.errors import Finding, ModelError, choices
+from triptych.models.distributions.links import Link
 from triptych.models.numerics.arrays import Array, Random
 
 type Groups = Literal["fitted", "typical", "population"] | None
@@ -36,13 +37,18 @@ class Rows(ABC):
     discrete: tuple[bool, ...]
     classes: bool = False
     binary: bool = False
+    linear: bool = False
+    """Whether the means are linear in θ."""
     posterior_mean_exists: bool = True
     """False where the mean grows too fast with a parameter to have a finite average."""
     exact_quantiles: bool = True
     """False where `quantile` is only a first guess, to be refined with `cdf`."""
     findings: tuple[Finding, ...] = ()
+    outcome_findings: tuple[Finding, ...] = ()
+    """Those that concern the spread of new outcomes, and not their mean."""
     observed: Array | None = None
     """For scored rows, a row of outcomes for each name; NaN where censored."""
+    censored_at: Array | float = np.nan
     weights: Array | None = None
     table: Any = None
     """The rows as they were given, if they could be added to the problem's own."""
@@ -89,6 +95,16 @@ class Rows(ABC):
         """If not, `linked_mean` is never called and the mean comes from simulation."""
         return True
 
+    def check_means(self) -> None:
+        for name in (name for k, name in enumerate(self.names) if not self.has_mean(k)):
+            raise ModelError(
+                f"PyMC has no formula for the mean of {name!r}. Average simulated outcomes instead."
+            )
+
+    @abstractmethod
+    def range(self, k: int) -> tuple[Link, Array | None]:
+        """A link that takes the mean to the whole line, once it is divided by each row's trials."""
+
     @abstractmethod
     def linked_mean(self, theta: Array, which: Array, k: int) -> Array:
         """The mean on an unbounded scale, such as the linear predictor."""
@@ -96,6 +112,27 @@ class Rows(ABC):
     def mean(self, linked: Array, which: Array, k: int) -> Array:
         """The mean, an increasing function of `linked_mean`."""
         return linked
+
+    def means(self, theta: Array, which: Array, k: int) -> Array:
+        return self.mean(self.linked_mean(theta, which, k), which, k)
+
+    def sums(self, theta: Array, weights: Any) -> Array:
+        """Of `linear` means, by a sparse matrix that has a column for each usable row."""
+        raise NotImplementedError
+
+    def bracket(self, k: int) -> tuple[Array, Array]:
+        """For scored rows: each outcome lies above the first, and at the second or below."""
+        assert self.observed is not None
+        y, censored = self.observed[k], np.isnan(self.observed[k])
+        below = np.where(censored, self.censored_at, y - self.discrete[k])
+        return below, np.where(censored, np.inf, y)
+
+    def survival(self, x: Array, theta: Array, which: Array, k: int) -> Array:
+        return 1 - self.cdf(x, theta, which, k)
+
+    def realised(self, theta: Array, rng: Random) -> tuple[Rows, Array]:
+        """The rows and θ, with a draw for each unseen group."""
+        return self, self.complete(theta, rng.standard_normal((len(theta), self.unseen)))
 
     @abstractmethod
     def log_density(self, theta: Array, which: Array) -> Array: ...

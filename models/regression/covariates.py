@@ -2,123 +2,152 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from triptych.errors import ModelError
+from triptych.errors import DataError, ModelError
 from triptych.models.data import tables
 from triptych.models.formula.design import Encoder
 from triptych.models.numerics.arrays import Array
-from triptych.models.protocol.covariates import Contrast, Covariates, Grid, Scatter
+from triptych.models.protocol.covariates import Averaging, Covariates, Grid, Population, Scatter
 from triptych.models.protocol.rows import Groups
+from triptych.models.regression.response import CLASSES
 from triptych.models.regression.rows import RegressionRows
 from triptych.models.regression.structure import Structure
 from triptych.models.terms.predictor import Linear, Predictor
 from triptych.runtime import slices
 
 _CELLS = 500_000  # of the design that is encoded at once, for some of a factor's levels
-
-
-def _distinct(frame: pd.DataFrame, columns: Iterable[str]) -> tuple[Array, Array]:
-    """For each row a code of its values in the columns, and one row that stands for each code."""
-    codes = np.zeros(len(frame), dtype=np.intp)
-    for name in columns:
-        own, values = pd.factorize(frame[name])
-        codes = pd.factorize(codes * len(values) + own)[0]
-    return codes, np.unique(codes, return_index=True)[1]
+_FEW_LEVELS = 3
 
 
 class RegressionCovariates(Covariates):
     def __init__(self, structure: Structure) -> None:
-        self._structure, data = structure, structure.data
-        forced = structure.recipe.formula.predictors
+        self._structure, data, recipe = structure, structure.data, structure.recipe
+        forced = recipe.formula.predictors
         numeric = {name: data[name].dtype == float and not forced[name] for name in forced}
-        super().__init__(data, numeric, self._rows)
+        sizes = recipe.trials, recipe.precision if structure.family.in_mean else None
+        units = dict.fromkeys(filter(None, sizes), 1)
+        super().__init__(data, structure.response.weights, numeric, self._rows, units)
 
     def _rows(
         self, new: pd.DataFrame, scored: bool = False, groups: Groups = None, whole: bool = False
     ) -> RegressionRows:
         return RegressionRows(self._structure, new, scored, groups, whole)
 
-    def contrasts(self, column: str, groups: Groups) -> Iterator[Contrast]:
-        """A number's derivative by central differences, or each level against the first."""
-        self.check(column)
-        groups, formula = groups or "population", self._structure.recipe.formula
+    def read(self, frame: pd.DataFrame, names: Sequence[str]) -> dict[str, pd.Series]:
+        return dict(self._structure.recipe.conform(frame, self.table, names).items())
+
+    def levels(self, column: str) -> list[Any]:
+        structure = self._structure
+        levels = tables.levels_of(tables.as_factor(self.table[column]))
+        coded = [x for key, x in structure.coding.levels.items() if key != CLASSES]
+        return next((known for known in coded if set(known) == set(levels)), levels)
+
+    def check_effect(self, column: str, groups: Groups, between: bool) -> None:
+        formula = self._structure.recipe.formula
         if column in formula.labels and groups != "fitted":
             raise ModelError(
                 f"{column!r} only names groups, which do not differ in a population. See "
                 '`group_effects()`, or contrast the fitted groups with groups="fitted".'
             )
+        if between:
+            return
         if (levels := self._structure.absorbed) and column in levels.expression.columns:
             raise ModelError(
                 f"{column!r} has {len(levels.sizes):,} levels, too many to contrast one by one. "
-                "Their coefficients are in `group_effects()`."
+                "Their coefficients are in `group_effects()`, and between= contrasts two."
             )
-        shares = self._structure.response.weights / self._structure.count
-        if self.numeric[column]:
-            return iter([self._slope(column, shares, groups)])
-        return self._levels(column, shares, groups)
-
-    def _slope(self, column: str, shares: Array, groups: Groups) -> Contrast:
-        products = (term for side in self._structure.recipe.formula.sides for term in side.products)
-        for factor in (f for term in products for f in term if f.jumps and column in f.columns):
+        factors = (f for side in formula.sides for term in side.products for f in term)
+        for factor in (
+            f for f in factors if f.jumps and column in f.columns and self.numeric[column]
+        ):
             raise ModelError(
-                f"{factor.label} jumps, so {column!r} has no slope to average. Make that term a "
-                "column of its own, and ask for its effect."
+                f"{factor.label} jumps, so {column!r} has no slope to average. Contrast two values "
+                "with between=(a, b)."
             )
-        x = self.table[column].to_numpy()
-        reach = x.std() or 1.0
-        step = 1e-4 * (np.minimum(reach, x) if (x > 0).all() else np.full(len(x), reach))
-        moved = (self.table.assign(**{column: x + h}) for h in (step, -step))
-        high, low = (self._rows(table, False, groups, whole=True) for table in moved)
-        reason = "the model has no slope there"
-        tables.refuse_rows(~(high.usable & low.usable), self.table[column], reason)
-        return Contrast(column, high, low, shares / ((x + step) - (x - step)))
 
-    def _levels(self, column: str, shares: Array, groups: Groups) -> Iterator[Contrast]:
-        """Only the first level is encoded in every row, and rows that are alike only once.
+    def whom(self, groups: Groups, named: Sequence[str]) -> tuple[Groups, list[str]]:
+        """By default the population, except in a grouping that the answer is by or at."""
+        labels = self._structure.recipe.formula.labels
+        if groups is None and not labels.isdisjoint(named):
+            return None, sorted(labels.difference(named))
+        return groups or "population", [] if groups == "fitted" else sorted(labels)
 
-        Another level adds a change in η, which depends on the columns that share a term with this
-        one. So it is found on one row for each of their combinations, or on fewer still.
-        """
-        structure, recipe, dtype = self._structure, self._structure.recipe, self.table[column].dtype
-        levels = tables.levels_of(tables.as_factor(self.table[column]))
-        coded = [known for known in structure.coding.levels.values() if set(known) == set(levels)]
-        first, *others = coded[0] if coded and not structure.levels else levels
-        products = (term for side in recipe.formula.sides for term in side.products)
+    def _averaging(self, population: Population, groups: Groups) -> Averaging:
+        return Averaging(self._rows(population.table, False, groups, whole=True), population)
+
+    def averaging(self, population: Population, groups: Groups) -> Averaging:
+        """Rows that are alike are encoded only once."""
+        return self._averaging(population.merged([*self.numeric, *self.units]), groups)
+
+    def at_values(
+        self,
+        population: Population,
+        groups: Groups,
+        column: str,
+        values: Sequence[Any],
+        differences: bool,
+    ) -> Iterator[Averaging]:
+        structure = self._structure
+        products = (term for side in structure.recipe.formula.sides for term in side.products)
         reads = [{name for factor in term for name in factor.columns} for term in products]
-        partners = {name for own in reads if column in own for name in own} - {column}
-        everything = {*self.numeric, *filter(None, [recipe.trials])} - {column}
+        partners = sorted({name for own in reads if column in own for name in own} - {column})
         # Under the identity link, the other columns cancel out of a difference.
-        additive = structure.family.link_name == "identity"
-        if groups != "fitted":
-            partners, everything = (
-                partners - recipe.formula.labels,
-                everything - recipe.formula.labels,
+        additive = differences and structure.family.link_name == "identity"
+        population = population.with_value(column, values[0])
+        population = population.merged(partners if additive else [*self.numeric, *self.units])
+        varying = [f for own, _ in structure.varying for term in own.terms for f in term]
+        varying += [f for own, _ in structure.varying for f in own.by if groups in (None, "fitted")]
+        changes_Z = any(column in factor.columns for factor in varying)
+        yield (low := self._averaging(population, groups))
+        if changes_Z or len(values) <= _FEW_LEVELS or not low.rows.usable.all():
+            yield from (
+                self._averaging(population.with_value(column, x), groups) for x in values[1:]
             )
-        codes, examples = _distinct(self.table, sorted(partners if additive else everything))
-        frame, weights = self.table.iloc[examples], np.bincount(codes, shares)
+        else:
+            assert isinstance(low.rows, RegressionRows)
+            rows = self._shifted(low.rows, population.table, groups, column, values, partners)
+            yield from (Averaging(own, population) for own in rows)
 
-        def at(rows: pd.DataFrame, chosen: list[tables.Level]) -> RegressionRows:
+    def nudged(self, population: Population, groups: Groups, column: str) -> list[Averaging]:
+        ends = super().nudged(population, groups, column)
+        if not np.array_equal(ends[0].rows.usable, ends[1].rows.usable):
+            raise DataError(
+                f"The model has no slope where {column!r} is at the edge of what its transforms "
+                "take, as zero is for a root. Contrast two values with between=(a, b)."
+            )
+        return ends
+
+    def _shifted(
+        self,
+        low: RegressionRows,
+        frame: pd.DataFrame,
+        groups: Groups,
+        column: str,
+        levels: Sequence[Any],
+        partners: list[str],
+    ) -> Iterator[RegressionRows]:
+        """The rows at each later level, from those at the first.
+
+        A level adds a change in η, which depends on the columns that share a term with this one. So
+        it is found on one row for each of their combinations, or on fewer still.
+        """
+        (first, *others), dtype = levels, self.table[column].dtype
+
+        def at(rows: pd.DataFrame, chosen: list[tables.Level]) -> list[Predictor]:
             values = pd.array(np.repeat(np.array(chosen, dtype=object), len(rows)), dtype)
             repeated = rows.iloc[np.tile(np.arange(len(rows)), len(chosen))]
-            return self._rows(repeated.assign(**{column: values}), False, groups, whole=True)
+            return self._rows(repeated.assign(**{column: values}), False, groups, True).predictors
 
-        low, (codes, examples) = at(frame, [first]), _distinct(frame, sorted(partners))
-        varying = [f for own, _ in structure.varying for term in own.terms for f in term]
-        varying += [f for own, _ in structure.varying for f in own.by if groups == "fitted"]
-        if any(column in factor.columns for factor in varying):  # it changes Z as well
-            for level in others:
-                yield Contrast(f"{level} - {first}", at(frame, [level]), low, weights)
-            return
-        low.predictors = [p.without_zeros() if isinstance(p, Linear) else p for p in low.predictors]
+        codes, examples = tables.distinct_rows(frame, [name for name in partners if name in frame])
+        bases = [p.without_zeros() if isinstance(p, Linear) else p for p in low.predictors]
         few, mixing = self._spanning(column, frame.iloc[examples])
-        size = len(few)
-        before = at(few, [first]).predictors
+        size, before = len(few), at(few, [first])
 
         def moved(base: Predictor, old: Predictor, new: Predictor, rows: slice) -> Predictor:
             if not (
@@ -131,13 +160,12 @@ class RegressionCovariates(Covariates):
                 change = Linear(change.matrix @ mixing, change.places, offset)
             return base.plus(change.take(codes))
 
-        for part in slices(len(others), _CELLS / (size * len(structure.parameters) + 1)):
-            after = at(few, others[part]).predictors
-            for level, rows in zip(others[part], slices(len(others) * size, size), strict=False):
-                high = [
-                    moved(*own, rows) for own in zip(low.predictors, before, after, strict=True)
-                ]
-                yield Contrast(f"{level} - {first}", low.under(high), low, weights)
+        for part in slices(len(others), _CELLS / (size * len(self._structure.parameters) + 1)):
+            after = at(few, others[part])
+            for rows in slices(len(others[part]) * size, size):
+                yield low.under(
+                    [moved(*own, rows) for own in zip(bases, before, after, strict=True)]
+                )
 
     def _spanning(self, column: str, frame: pd.DataFrame) -> tuple[pd.DataFrame, Array | None]:
         """A few rows of which every row's change in η is a mixture, and the mixtures by row.
@@ -162,20 +190,23 @@ class RegressionCovariates(Covariates):
         chosen = linalg.qr(basis, mode="r", pivoting=True)[1][: len(basis)]
         return frame.iloc[chosen], np.linalg.solve(basis[:, chosen], basis)
 
-    def grid(self, new: pd.DataFrame, column: str, groups: Groups) -> Grid:
+    def grid(self, new: pd.DataFrame, columns: Sequence[str], groups: Groups) -> Grid:
         """By default of the population, unless the picture is of the groups themselves."""
         recipe, held, trials = self._structure.recipe, dict[str, Any](), None
         if recipe.trials:
             held[recipe.trials] = trials = max(float(new[recipe.trials].iloc[0]), 1.0)
             new = new.assign(**held)
+        if recipe.precision:
+            held[recipe.precision] = new[recipe.precision].iloc[0].item()
+        of_groups = not recipe.formula.labels.isdisjoint(columns)
         spread = any(own.groups for own in recipe.formula.others.values())
         if groups is None and spread and recipe.family.explosive_mean:  # a population has no mean
-            groups = None if column in recipe.formula.labels else "typical"
-        others = sorted(recipe.formula.labels - {column}) if groups != "fitted" else []
+            groups = None if of_groups else "typical"
+        others = sorted(recipe.formula.labels - {*columns}) if groups != "fitted" else []
         held |= dict.fromkeys(
             others, "a typical group" if groups == "typical" else "the population"
         )
-        if groups is None and column not in recipe.formula.labels:
+        if groups is None and not of_groups:
             groups = "population"
         return Grid(self._rows(new.drop(columns=others), False, groups), held, trials)
 

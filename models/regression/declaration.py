@@ -182,7 +182,8 @@ class Declaration:
 
         def logp(y: Tensor, size: Tensor, weights: Tensor, *values: Tensor) -> Tensor:
             y = pt.cast(y, "float64")
-            inputs = [y, size, *family.natural(arguments(y, values, pt.switch), symbolic=True)]
+            natural = family.natural(arguments(y, values, pt.switch), size, symbolic=True)
+            inputs = [y, size, *natural]
             density = family.log_density(*inputs)
             if (special_rows := family.special(y, size)) is not None:
                 density = pt.switch(special_rows, family.log_special(*inputs), density)
@@ -192,7 +193,7 @@ class Declaration:
         def random(trials: Array, _: Array, *values: Array, rng: Random, size: Any) -> Array:
             shape = tuple(size) if size is not None else trials.shape
             if not family.has_classes:
-                eta, *auxiliaries = family.natural(values)
+                eta, *auxiliaries = family.natural(values, trials)
                 return family.law(eta, trials, *auxiliaries).sample(shape, rng)
             columns = [np.broadcast_to(value, shape).reshape(-1, 1) for value in values]
             shares = []

@@ -74,7 +74,8 @@ class RegressionDensity(Density):
             structure, frame, method, prior, limits, endless, idle, self.cost
         )
         self.latent = None if latent is None else latent(self)
-        if method == "ml" and structure.is_least_squares and structure.residual_df > 0:
+        exact = structure.is_least_squares and not structure.recipe.robust
+        if method == "ml" and exact and structure.residual_df > 0:
             [sigma] = structure.plain
             if [*bounds[:, sigma]] == [0, np.inf] and frame.whitened == self.size - 1:
                 self.residual_theory = ResidualTheory(structure.residual_df, sigma, structure.count)
@@ -171,6 +172,12 @@ class RegressionDensity(Density):
             return self._by_differences(point)
         values, gradients, hessian = self.derivatives(point[None], 2)
         return float(values[0]), gradients[0], hessian
+
+    def prior_curvature(self, point: Array) -> Array:
+        """The part of the negative Hessian that is not the likelihood's."""
+        width = len(self._gamma[0])
+        nothing = [np.zeros(shape) for shape in (1, (1, width), (width, width))]
+        return self.derivatives(point[None], 2, nothing)[2]
 
     def _by_differences(self, point: Array) -> tuple[float, Array, Array]:
         """A dear Hessian serves for part of a standard error: a twentieth, for sums of nodes."""

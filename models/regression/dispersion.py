@@ -13,7 +13,8 @@ from triptych.models.regression.structure import Structure
 def overdispersion(structure: Structure, theta: Array) -> tuple[Finding, ...]:
     """Pearson's χ² over its degrees of freedom, where that is both large and significant."""
     family, rows = structure.family, structure.response
-    if family.overdispersed is None or (family.size_from and rows.size.max() <= 1):
+    single = family.size_from and rows.size.max() <= 1
+    if family.overdispersed is None or single or structure.recipe.robust:
         return ()
     [eta] = structure.arguments(*np.split(theta, [len(structure.parameters)]))
     mean = family.mean(eta, rows.size)

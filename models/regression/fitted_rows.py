@@ -11,17 +11,22 @@ from triptych.models.regression.structure import Structure
 
 
 class FittedRows:
-    """Arrays have a row for each row, once repeats are merged, and a column for each γ."""
+    """Arrays have a row for each row, and a column for each γ.
 
-    def __init__(self, structure: Structure) -> None:
+    Unless the rows must stay `apart`, they are as few as have the same likelihood.
+    """
+
+    def __init__(self, structure: Structure, apart: bool = False) -> None:
         self.family, (predictors, self.mapping) = structure.family, structure.conditioned
         plain = structure.is_normal and structure.grouped and not self.family.modelled
-        self.predictors, self.response, self.groupings = (rotated if plain else merged)(
-            predictors, structure.response, [term.grouping for term in structure.grouped]
+        rows = structure.response
+        parts = predictors, rows, [term.grouping for term in structure.grouped]
+        self.predictors, self.response, self.groupings = (
+            parts if apart else (rotated if plain else merged)(*parts)
         )
         self._weights = None if (self.response.weights == 1).all() else self.response.weights
-        y, size = self.response.y, self.response.size
-        self.constant = self.response.weights @ constant_terms(self.family, y, size)
+        rows = rows if plain else self.response
+        self.constant = rows.weights @ constant_terms(self.family, rows.y, rows.size)
         """What `by_row` leaves out of the sum of ℓ."""
 
     def arguments(self, gamma: Array) -> list[Array]:

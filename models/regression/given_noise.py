@@ -31,7 +31,7 @@ class Standardised(Density):
         [rest] = frame.theta(self.start[None])
         self._sigma = rest[-1]
         basis = frame.basis[:, straight] * base.units[straight]
-        weight = np.sqrt(base.structure.count) / self._sigma
+        weight = np.sqrt(base.structure.count * base.structure.precision) / self._sigma
         data = weight * geometry.triangle @ basis[:-1]
         residuals = weight * (geometry.target - geometry.triangle @ rest[:-1])
         rows, middles = base.prior.as_normal()

@@ -14,6 +14,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
+from scipy import sparse
 
 from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.density import Latent, Method, Restriction, Variances
@@ -126,7 +127,8 @@ class Integration:
         other, own = density.of(likelihood), frame.places < self._structure.mean.span.stop
         other.restricted = True
         other.residual_theory = theory and theory._replace(divisor=theory.df)
-        if isinstance(likelihood, Reml) and not other.curved[own].any():
+        robust = self._structure.recipe.robust
+        if isinstance(likelihood, Reml) and not (robust or other.curved[own].any()):
             other.restriction = Restriction(
                 other, own, lambda point: likelihood.covariance(other.gamma(point[None])[0])
             )
@@ -146,7 +148,7 @@ class Integration:
         if (levels := self._levels) is not None:
             alpha = theta[structure.latent_span(levels)]
             each = levels.variances(theta[: len(structure.parameters)], alpha)
-            return lambda slopes: np.asarray(slopes[:, : len(each)].power(2) @ each)
+            return Variances.from_root(sparse.diags_array(np.sqrt(each), format="csr"))
         if self._grouped:
             return effect_variances(self._conditional, self._gamma(theta[None])[0])
         return None

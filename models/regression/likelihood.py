@@ -123,7 +123,8 @@ class RowLikelihood(Likelihood):
                 Linear(np.eye(size), slice(0, size)),
                 Constant(size),
             ]
-            self._rows = Response(geometry.target, np.ones(size), np.full(size, structure.count))
+            precisions, counts = (np.full(size, x) for x in (structure.precision, structure.count))
+            self._rows = Response(geometry.target, precisions, counts)
         else:
             predictors, self.mapping = structure.conditioned
             self._predictors, self._rows, _ = merged(predictors, response)
@@ -148,8 +149,9 @@ class RowLikelihood(Likelihood):
     def _rest_sum(self, piece: Piece, rows: Response) -> _Sum:
         if not any(piece.reads[:2]):
             rows = rows.take(slice(1), rows.weights.sum(keepdims=True))
-        elif self._family.discrete:
-            codes, example = distinct(rows.y + 1j * rows.size if piece.reads[1] else rows.y)
+        elif self._family.discrete or not piece.reads[0]:
+            y = rows.y * piece.reads[0]
+            codes, example = distinct(y + 1j * rows.size if piece.reads[1] else y)
             rows = rows.take(example, np.bincount(codes, rows.weights))
         return _Sum(piece, rows, [None if own.varies else own for own in self._predictors])
 

@@ -21,6 +21,8 @@ from triptych.models.regression.reading import SEEN, Recipe
 from triptych.models.regression.structure import Structure
 from triptych.models.terms.grouping import refuse_twins
 
+_COLUMNS = ("trials", "event", "weights", "precision", "sampling_weights", "cluster")
+
 
 @dataclass(frozen=True, repr=False)
 class Regression(Model):
@@ -39,13 +41,19 @@ class Regression(Model):
         A `Prior`, or a number that fixes the parameter, by term or parameter name.
         ``"coefficients"`` covers every slope not named. The rest get weak defaults.
     trials, weights, event
-        Columns that hold a binomial's trials, frequency weights, and 1 for an event seen or 0
-        for a right-censored duration.
+        Columns that hold a binomial's trials, how often each row is repeated, and 1 for an event
+        seen or 0 for a right-censored duration.
     reml
         For a Gaussian outcome: restricted maximum likelihood takes the place of ML.
     laplace
         ML and MAP integrate group effects out by the plain Laplace approximation, as lme4 and
         glmmTMB do, and not accurately.
+    precision
+        A column that divides each row's variance, as R's `weights` do.
+    sampling_weights
+        A column of survey or inverse-probability weights, of any scale. Errors are then robust.
+    robust, cluster
+        Sandwich errors: by row, or by the values of a column.
 
     Examples
     --------
@@ -62,16 +70,20 @@ class Regression(Model):
     event: str | None = None
     reml: bool = False
     laplace: bool = False
+    precision: str | None = None
+    sampling_weights: str | None = None
+    robust: bool = False
+    cluster: str | None = None
 
     def __post_init__(self) -> None:
-        for name in ("reml", "laplace"):
+        for name in ("reml", "laplace", "robust"):
             if not isinstance(value := getattr(self, name), bool | np.bool_):
                 raise ModelError(f"`{name}` must be True or False, not {value!r}.")
             object.__setattr__(self, name, bool(value))
-        for name in ("formula", "family", "link", "trials", "weights", "event"):
+        for name in ("formula", "family", "link", *_COLUMNS):
             value = getattr(self, name)
             if not isinstance(value, str) and (value is not None or name in ("formula", "family")):
-                what = "a column's name" if name in ("trials", "weights", "event") else "text"
+                what = "a column's name" if name in _COLUMNS else "text"
                 raise ModelError(f"`{name}` must be {what}, not a {type(value).__name__}.")
         if self.family not in FAMILIES:
             raise ModelError(
@@ -92,7 +104,21 @@ class Regression(Model):
                 f"The {self.family} family needs `trials`, the column with each row's number of "
                 'trials. For one trial a row, use family="bernoulli".'
             )
+        if self.precision and not any(own.power for own in family.auxiliaries):
+            takers = ", ".join(
+                n for n, f in FAMILIES.items() if any(a.power for a in f.auxiliaries)
+            )
+            raise ModelError(
+                f"`precision` is for the families {takers}, not {self.family}. Give a "
+                "count's exposure as offset(log(...)), a share's trials as trials=, repeated rows "
+                "as weights=, and survey weights as sampling_weights=."
+            )
         formula = self._parse([])
+        if self.sampling_weights and formula.groupings:
+            raise ModelError(
+                "Group effects would need sampling weights of their own, and depend on how the "
+                f"rows' are scaled. Drop the group terms, and use cluster={formula.groupings[0]!r}."
+            )
         names = [auxiliary.name for auxiliary in family.auxiliaries]
         for name in formula.others:
             if name not in names:
@@ -118,7 +144,7 @@ class Regression(Model):
     def _recipe(self, frame: pd.DataFrame) -> Recipe:
         formula, size = self._parse([]), self.trials or self.event
         if has_dot(self.formula):
-            taken = {*formula.outcome.columns, size, self.weights}
+            taken = {*formula.outcome.columns, *(getattr(self, role) for role in _COLUMNS)}
             taken |= {
                 c for side in formula.sides for offset in side.offsets for c in offset.columns
             }
@@ -126,16 +152,29 @@ class Regression(Model):
             written = {name.strip(): name for name in formula.named}  # so `- x` removes " x "
             others = [c for c in map(str, frame.columns) if not {c, c.strip()} & taken]
             formula = self._parse([written.get(c.strip(), c) for c in others])
-        family = FAMILIES[self.family](str(self.link), modelled=tuple(sorted(formula.others)))
-        return Recipe(formula, self.family, family, size, self.weights, self.reml, self.laplace)
+        return Recipe(
+            formula,
+            self.family,
+            FAMILIES[self.family](
+                str(self.link), 0, tuple(sorted(formula.others)), bool(self.precision)
+            ),
+            size,
+            self.weights,
+            self.reml,
+            self.laplace,
+            self.precision,
+            self.sampling_weights,
+            self.cluster,
+            self.robust or bool(self.cluster or self.sampling_weights),
+        )
 
     def clean(self, data: Any) -> tables.Table:
         frame = tables.as_frame(data)
         recipe = self._recipe(frame)
         table = tables.drop_missing(recipe.read(frame))
-        if self.weights is None:
+        if not recipe.weighing:
             return table
-        counted = table.frame[self.weights].to_numpy() > 0
+        counted = np.all([table.frame[name].to_numpy() > 0 for name in recipe.weighing], axis=0)
         kept = table.kept.copy()
         kept[np.flatnonzero(kept)[~counted]] = False
         return replace(table, frame=table.frame[counted], kept=kept)
@@ -151,6 +190,8 @@ class Regression(Model):
         coding = Coding.from_json(state["coding"]) if state else Coding()
         inherited = Priors.from_json(state["priors"]) if state else Priors()
         recipe, stated = self._recipe(table.frame), Priors(self.priors)
+        if not state:
+            recipe.refuse_fractions(table.frame)
         structure = Structure(recipe, table.frame, coding, stated, inherited)
         if not state:
             refuse_twins([term.grouping for term in structure.grouped])

@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, cast
 
+import numpy as np
 import pandas as pd
 import pymc as pm
 
 from triptych.errors import Finding, NoEstimateError
 from triptych.models.data import tables
 from triptych.models.data.digests import digest
-from triptych.models.distributions.priors import Prior
+from triptych.models.distributions.priors import Prior, Priors
+from triptych.models.formula.syntax import Factors, term_label
 from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.covariates import Covariates
 from triptych.models.protocol.density import Density, Method, Variances
 from triptych.models.protocol.layout import Layout
 from triptych.models.protocol.plans import SamplingPlan
-from triptych.models.protocol.problem import Model, Outcome, PenaltyPath, Problem, with_rows
+from triptych.models.protocol.problem import (
+    Droppable,
+    Model,
+    Outcome,
+    PenaltyPath,
+    Problem,
+    with_rows,
+)
 from triptych.models.protocol.rows import Groups, Rows
 from triptych.models.regression.covariates import RegressionCovariates
 from triptych.models.regression.declaration import Declaration, observed_name
@@ -34,7 +44,9 @@ from triptych.models.regression.many_levels import (
 from triptych.models.regression.prior import RegressionPrior
 from triptych.models.regression.rows import RegressionRows
 from triptych.models.regression.sampling import chain_plan, shrinkage_plan
+from triptych.models.regression.sandwich import RegressionSandwich
 from triptych.models.regression.structure import Structure
+from triptych.models.terms.fixed import Fixed
 from triptych.models.terms.horseshoe import NO_MODE
 
 
@@ -45,6 +57,14 @@ class RegressionProblem(Problem):
         self.model, self.structure, self.count = model, structure, structure.count
         self.data, self.dropped = table.frame, table.dropped
         self.findings = (*table.findings, *structure.findings, *level_findings(structure))
+        if self.sandwich is not None:
+            self.findings += self.sandwich.clusters.findings()
+
+    @cached_property
+    def sandwich(self) -> RegressionSandwich | None:
+        if not self.structure.recipe.robust:
+            return None
+        return RegressionSandwich(self.structure, self._posterior)
 
     @property
     def layout(self) -> Layout:
@@ -54,6 +74,8 @@ class RegressionProblem(Problem):
     def outcome(self) -> Outcome:
         structure = self.structure
         outcome = structure.response.describe(structure.recipe, self.data, structure.levels)
+        if self.sandwich is not None:
+            outcome = replace(outcome, notes=(*outcome.notes, self.sandwich.clusters.note))
         return self._integration.described(outcome)
 
     @cached_property
@@ -64,7 +86,7 @@ class RegressionProblem(Problem):
     def prior(self) -> RegressionPrior:
         return RegressionPrior(self.structure, partial(self._integration.density, "ml", rough=True))
 
-    @property
+    @cached_property
     def covariates(self) -> Covariates:
         return RegressionCovariates(self.structure)
 
@@ -86,6 +108,11 @@ class RegressionProblem(Problem):
         refuse_small_levels(self.structure, method)
         if method == "ml" and (refusal := self._integration.unidentified.refusal):
             raise NoEstimateError(refusal)
+        if method == "bayes" and self.sandwich is not None and self.structure.shrinkage:
+            raise NoEstimateError(
+                "Robust errors stretch the posterior about its mean, which would undo a "
+                "horseshoe's spike at zero. Use normal priors, or errors that are not robust."
+            )
 
     def density(self, method: Method) -> RegressionDensity:
         if method == "ml":
@@ -94,12 +121,14 @@ class RegressionProblem(Problem):
             raise NoEstimateError(NO_MODE)
         return self._integration.density(method, self.prior.joint)
 
-    def sampling_plan(self) -> SamplingPlan:
+    def _posterior(self) -> RegressionDensity:
         prior = self.prior
+        return self._integration.density("bayes", prior.for_sampling, prior.guess, rough=True)
+
+    def sampling_plan(self) -> SamplingPlan:
         if self.structure.shrinkage:
-            return shrinkage_plan(self.structure, prior)
-        density = self._integration.density("bayes", prior.for_sampling, prior.guess, rough=True)
-        return chain_plan(density)
+            return shrinkage_plan(self.structure, self.prior)
+        return chain_plan(self._posterior())
 
     def completed(self, theta: Array, rng: Random) -> Array:
         levels, whole = self.structure.absorbed, theta.shape[1] == self.layout.size
@@ -143,6 +172,38 @@ class RegressionProblem(Problem):
     def state(self) -> dict[str, Any]:
         return {"coding": self.structure.coding.to_json(), "priors": self.prior.by_name.to_json()}
 
+    @cached_property
+    def terms(self) -> dict[str, Droppable]:
+        structure, recipe, found = self.structure, self.structure.recipe, {}
+        least_squares = structure.is_normal and bool(
+            recipe.reml or structure.has_latent_algebra or not structure.family.modelled
+        )
+        for fixed in (term for term in structure.terms if isinstance(term, Fixed)):
+            by_column, wald = (
+                fixed.design.terms * len(fixed.sets),
+                least_squares and not fixed.prefix,
+            )
+            places: dict[Factors, list[int]] = {}
+            for place, term in enumerate(by_column, fixed.first):
+                if term and not self.layout.fixed[place]:
+                    places.setdefault(term, []).append(place)
+            products = [term for term in places if len(term) > 1]
+            for term, own in places.items():
+                within = (fixed.prefix + term_label(t) for t in products if set(term) < set(t))
+                found[fixed.prefix + term_label(term)] = Droppable(
+                    np.array(own), tuple(within), wald or recipe.robust
+                )
+        return found
+
+    def without(self, terms: Sequence[str], keep_priors: bool) -> Problem:
+        """Their coefficients are fixed at zero."""
+        zeros = {self.layout.names[j]: 0.0 for term in terms for j in self.terms[term].places}
+        priors = Priors({**self.prior.by_name, **zeros} if keep_priors else {})
+        model = cast(Any, self.model)
+        smaller: Model = replace(model, priors={**model.priors, **zeros})
+        state = {"coding": self.structure.coding.to_json(), "priors": priors.to_json()}
+        return smaller.bind(self.data, state)
+
     def extend(self, batch: Any, keep_priors: bool = False) -> Problem:
         structure, frame = self.structure, tables.as_frame(batch)
         if not len(frame):
@@ -150,6 +211,8 @@ class RegressionProblem(Problem):
         table = self.model.clean(structure.recipe.conform(frame, self.data, self.data.columns))
         if keep_priors:
             return with_rows(self, table, self.state())
+        for rows in (self.data, table.frame):
+            structure.recipe.refuse_fractions(rows)
         # Transforms are learned anew too, unless a stated prior is in their units.
         coding = structure.coding.to_json()
         pairs = zip(structure.parameters, structure.stated, strict=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from triptych import limits
@@ -23,7 +24,7 @@ Folds and updates hold only the columns in use, so these must not be asked of th
 
 @dataclass(frozen=True)
 class Recipe:
-    """A formula and a family, with the columns of trials or events and of weights."""
+    """A formula and a family, with the columns of trials or events, of weights and of clusters."""
 
     formula: Formula
     family_name: str
@@ -32,6 +33,16 @@ class Recipe:
     weights: str | None
     reml: bool = False
     laplace: bool = False
+    precision: str | None = None
+    sampling_weights: str | None = None
+    cluster: str | None = None
+    robust: bool = False
+    """Whether errors are a sandwich's, for whatever reason."""
+
+    @property
+    def weighing(self) -> list[str]:
+        """The columns of weights of any kind. A row in which one is zero says nothing."""
+        return [*filter(None, (self.weights, self.precision, self.sampling_weights))]
 
     @property
     def trials(self) -> str | None:
@@ -62,14 +73,25 @@ class Recipe:
             binary = self.family.reads == "binary" and name in outcome.columns  # last is success
             if tables.is_factor(columns[name]) and not tables.is_factor(values) and not binary:
                 columns[name] = spellings.marks_last(columns[name])
-        for name in filter(None, (self.size, self.weights)):
+        for name in filter(None, (self.size, *self.weighing)):
             columns[name] = tables.read_numbers(tables.column(frame, name))
-        if self.weights:
-            weights = columns[self.weights]
+        for weights in (columns[name] for name in self.weighing):
             tables.refuse_rows(weights.to_numpy() < 0, weights, "weights cannot be negative")
+        if self.cluster and self.cluster not in columns:
+            columns[self.cluster] = tables.as_factor(tables.column(frame, self.cluster))
         clean = pd.DataFrame(columns, copy=False)
         clean.attrs[SEEN] = tuple(name for name in self.formula.named if name not in columns)
         return clean
+
+    def refuse_fractions(self, frame: pd.DataFrame) -> None:
+        if self.weights:
+            weights = frame[self.weights].to_numpy()
+            reason = (
+                "`weights` are frequencies, so they must be whole numbers. For survey or "
+                "inverse-probability weights use sampling_weights=, and for rows that are more or "
+                "less exact, such as averages or inverse variances, use precision="
+            )
+            tables.refuse_rows(abs(weights - np.rint(weights)) > 1e-9, frame[self.weights], reason)
 
     def _refuse_identifier(self, name: str, values: pd.Series) -> None:
         """Counting a column's values spares sorting millions of levels before refusing them."""

@@ -108,7 +108,8 @@ def restricted(
     if not structure.is_least_squares:
         log_volume = np.linalg.slogdet(basis[frame.places[own]])[1]
         return Reml(likelihood, rows(), likelihood.mapping @ basis, log_volume)
-    columns = np.sqrt(structure.count) * structure.mean.geometry.triangle[:, frame.places[own]]
+    total = structure.count * structure.precision
+    columns = np.sqrt(total) * structure.mean.geometry.triangle[:, frame.places[own]]
     return FewerRows(
         likelihood, own.sum(), -np.log(np.abs(np.linalg.qr(columns, "r").diagonal())).sum()
     )

@@ -56,7 +56,8 @@ def rotated(
     """For least squares with one sigma, which no rotation of the rows changes.
 
     By Gram–Schmidt, the rows that share all their groups become one for each distinct column of Z.
-    What is left has no Z, and becomes one triangle. Weights keep the count of observations.
+    What is left has no Z, and becomes one triangle. Weights keep the count of observations, and
+    precisions are taken into the rows.
     """
     (mean, *others), cells = predictors, np.zeros(len(rows.y), dtype=np.intp)
     for grouping in groupings:
@@ -68,7 +69,8 @@ def rotated(
     if not isinstance(mean.matrix, np.ndarray) or len(kept) * len(example) > 0.8 * len(cells):
         return merged(predictors, rows, groupings)
     y = rows.y if mean.offset is None else rows.y - mean.offset
-    table = np.vstack([*(designs[i] for i in kept), mean.matrix, y]) * np.sqrt(rows.weights)
+    table = np.vstack([*(designs[i] for i in kept), mean.matrix, y])
+    table *= np.sqrt(rows.weights * rows.size)
     floors, parts, owners = [1e-22 * np.bincount(cells, z * z) for z in table[: len(kept)]], [], []
     for z, floor in zip(table, floors, strict=False):
         squares = np.bincount(cells, z * z)

@@ -25,7 +25,10 @@ CLASSES = "~"
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    """`y` holds numbers or class codes, and `size` trials or event flags, or else ones."""
+    """`y` holds numbers or class codes, and `size` is as a `Family` takes it.
+
+    `weights` are the frequencies, shared out by any sampling weights without changing their sum.
+    """
 
     y: Array
     size: Array
@@ -35,9 +38,15 @@ class Response:
     def read(cls, recipe: Recipe, encoder: Encoder, scored: bool = True) -> Response:
         """Rows that are not `scored` have no outcome, and their `y` means nothing."""
         frame, size = encoder.frame, _sizes(recipe, encoder.frame)
-        weights = (
-            frame[recipe.weights].to_numpy() if recipe.weights in frame else np.ones(len(frame))
-        )
+        weights = tables.numbers_or_ones(frame, recipe.weights)
+        if recipe.sampling_weights in frame:
+            shares = weights * frame[recipe.sampling_weights].to_numpy()
+            weights = shares * (weights.sum() / shares.sum())
+        if recipe.precision in frame:
+            precisions = frame[recipe.precision]
+            reason = "a precision must be above zero"
+            tables.refuse_rows(precisions.to_numpy() <= 0, precisions, reason)
+            size = (2 * size - 1) * precisions.to_numpy()
         return cls(_outcomes(recipe, encoder, size) if scored else size, size, weights)
 
     def take(self, rows: Any, weights: Array | None = None) -> Response:
@@ -62,17 +71,34 @@ class Response:
                 y = values.to_numpy(float)  # so that a transform is still of the same rows
         for own in (own for own in family.auxiliaries if own.name in recipe.formula.others):
             notes.append(f"The coefficients named {own.name}~ are of {own.link_name}({own.name}).")
+        if recipe.weights:
+            advice = (
+                " If a weight says how exact its row is, as for an average of that many, use "
+                "precision= instead."
+            )
+            notes.append(
+                f"Each of the {len(frame):,} rows counts as {recipe.weights} repeated rows."
+                + advice * (not family.discrete and any(own.power for own in family.auxiliaries))
+            )
+        if recipe.precision:
+            name = next(own.name for own in family.auxiliaries if own.power)
+            notes.append(
+                f"A row's variance is divided by its {recipe.precision}; {name} holds where that is 1."
+            )
+        frequencies = tables.numbers_or_ones(frame, recipe.weights)
         return Outcome(
             outcome.label,
             (*outcome.columns, *filter(None, [recipe.size])),
             family.discrete,
-            tables.fingerprint(y, self.size, self.weights),
+            tables.fingerprint(y, _sizes(recipe, frame), frequencies),
             _log_jacobian(recipe, frame),
             success_of(levels if family.reads == "binary" else []),
             recipe.weights,
             recipe.event,
             _in_words(recipe),
             tuple(notes),
+            sampling_weights=recipe.sampling_weights,
+            cluster=recipe.cluster,
         )
 
 
@@ -92,7 +118,8 @@ def _in_words(recipe: Recipe) -> str:
         f"Each row's number of trials is in {recipe.trials}." * bool(recipe.trials),
         f"Where {recipe.event} is 0, the event had not yet happened when observation ended."
         * bool(recipe.event),
-        f"Each row counts as often as {recipe.weights} says." * bool(recipe.weights),
+        f"Rows stand for a population in proportion to {recipe.sampling_weights}."
+        * bool(recipe.sampling_weights),
     ]
     return " ".join(filter(None, sentences))
 

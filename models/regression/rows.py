@@ -13,6 +13,7 @@ from scipy import sparse
 from triptych.errors import Finding
 from triptych.models.data import tables
 from triptych.models.distributions.laws import Classes, Law
+from triptych.models.distributions.links import Link
 from triptych.models.families.row_density import by_row
 from triptych.models.formula.design import Encoder
 from triptych.models.formula.syntax import Factors
@@ -28,7 +29,7 @@ from triptych.runtime import slices
 
 
 class RegressionRows(Rows):
-    """With `whole`, they take the effects of all the fitted groups, and not only of their own."""
+    """With `whole` they are for an average, as `RowGroups` describes."""
 
     def __init__(
         self,
@@ -50,10 +51,20 @@ class RegressionRows(Rows):
         elif recipe.trials:
             message = f"The new rows have no column {recipe.size!r}, so each is of one trial."
             self.findings = (Finding("one_trial", message),)
+        if recipe.precision and tables.has_column(new, recipe.precision):
+            needed.append(recipe.precision)
+        elif recipe.precision:
+            message = (
+                f"The new rows have no column {recipe.precision!r}, so their outcomes are taken to "
+                "have a precision of one."
+            )
+            self.outcome_findings = (Finding("unit_precision", message),)
+            self.findings += self.outcome_findings * (scored or bool(family.in_mean))
         table = tables.drop_missing(recipe.conform(new, structure.data, dict.fromkeys(needed)))
         self.index, self.usable, self.table = new.index, table.kept.copy(), new
         self.classes, self.binary = family.has_classes, family.reads == "binary"
         self.names = tuple(structure.levels) if self.classes else (outcome.label,)
+        self.linear = family.link_name == "identity"
         self.discrete = (family.discrete,) * len(self.names)
         known = not family.modelled and structure.layout.fixed[list(structure.plain)].all()
         self.posterior_mean_exists = bool(known) or not family.explosive_mean
@@ -101,6 +112,7 @@ class RegressionRows(Rows):
             self.observed = 1.0 * (np.arange(len(self.names))[:, None] == response.y)
         elif scored:
             self.observed = np.where(family.censored(response.size), np.nan, response.y)[None]
+            self.censored_at = response.y
 
     def under(self, predictors: list[Predictor]) -> RegressionRows:
         other = copy(self)
@@ -137,8 +149,9 @@ class RegressionRows(Rows):
         return by_row(self._family, y, self._response.size[which], arguments, ())[0]
 
     def _law(self, theta: Array, which: Array) -> Law:
-        eta, *auxiliaries = self._family.natural(self._arguments(theta, which))
-        return self._family.law(eta, self._response.size[which, None], *auxiliaries)
+        size = self._response.size[which, None]
+        eta, *auxiliaries = self._family.natural(self._arguments(theta, which), size)
+        return self._family.law(eta, size, *auxiliaries)
 
     @property
     def support(self) -> Array:
@@ -163,7 +176,10 @@ class RegressionRows(Rows):
         """With the effects of one group."""
         if self.classes:
             return self._log_density(theta, which, np.full(len(which), float(k)), arguments)
-        return self._family.linked_mean(*self._family.natural(arguments))
+        family, size = self._family, self._response.size[which, None]
+        return (
+            family.linked_mean(*family.natural(arguments, size)) if family.in_mean else arguments[0]
+        )
 
     def _averaged(self, theta: Array, which: Array, k: int, arguments: list[Array]) -> Array:
         linked = partial(self._linked, theta, which, k)
@@ -199,6 +215,14 @@ class RegressionRows(Rows):
             return np.asarray(np.exp(linked))
         return self._family.mean(linked, self._response.size[which, None])
 
+    def range(self, k: int) -> tuple[Link, Array | None]:
+        return self._family.link, self._response.size if self._structure.recipe.trials else None
+
+    def sums(self, theta: Array, weights: Any) -> Array:
+        [mean, *_] = with_lookups(self.predictors, self._for_mean)
+        assert isinstance(mean, Linear)
+        return mean.sums(theta, weights)
+
     def log_density(self, theta: Array, which: Array) -> Array:
         return self._log_density(
             theta, which, self._response.y[which], self._arguments(theta, which)
@@ -207,14 +231,22 @@ class RegressionRows(Rows):
     def cdf(self, x: Array, theta: Array, which: Array, k: int) -> Array:
         return self._law(theta, which).cdf(x[:, None])
 
+    def survival(self, x: Array, theta: Array, which: Array, k: int) -> Array:
+        return self._law(theta, which).survival(x[:, None])
+
     def quantile(self, q: float, theta: Array, which: Array, k: int) -> Array:
         return self._law(theta, which).quantile(q)
 
-    def sample(self, theta: Array, rng: Random) -> list[Array]:
-        rows, everyone = copy(self), np.arange(self.usable.sum())
+    def realised(self, theta: Array, rng: Random) -> tuple[RegressionRows, Array]:
+        rows = copy(self)
         if self.unseen:
             first, table = len(self._structure.parameters), self.table[self.usable]
-            theta, rows._for_outcome = self._groups.each_its_own(theta, first, table, rng)
+            theta, lookups = self._groups.each_its_own(theta, table, rng)
+            rows._for_outcome, rows._for_mean = lookups(first), lookups(first, mean=True)
+        return rows, theta
+
+    def sample(self, theta: Array, rng: Random) -> list[Array]:
+        (rows, theta), everyone = self.realised(theta, rng), np.arange(self.usable.sum())
         draws = np.empty((len(everyone), len(theta)))
         for part in slices(len(everyone), self.block / len(theta)):
             which = everyone[part]

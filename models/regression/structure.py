@@ -54,8 +54,13 @@ class Structure:
         weights = data[recipe.weights].to_numpy() if recipe.weights else None
         encoder = Encoder(data, coding, True, weights)
         self.response = Response.read(recipe, encoder)
-        self.count, self.levels = float(self.response.weights.sum()), coding.levels.get(CLASSES, [])
+        self.count = float(len(data) if weights is None else weights.sum())
+        self.levels = coding.levels.get(CLASSES, [])
         self.family = replace(recipe.family, classes=len(self.levels))
+        self.information = self.response.weights * self.family.precisions(self.response.size)
+        """Each row's weight in least squares."""
+        self.precision = float(self.information.sum() / self.count) if recipe.precision else 1.0
+        """The mean of the rows' precisions."""
         self.first_rows: list[Any] = []
         """Of each design, rounded, which tell models apart however their formulas are spelt."""
         large = largest_factor(recipe.formula.mean, encoder)
@@ -67,12 +72,12 @@ class Structure:
             self.cutpoints = Cutpoints(self.mean, self.levels, self.response.y, self._class_counts)
             self.terms.append(self.cutpoints)
         for auxiliary in self.family.auxiliaries:
-            self.terms.append(self._auxiliary(auxiliary, encoder))
+            self.terms.append(self._auxiliary(auxiliary.at_precision(self.precision), encoder))
         self.absorbed = None
         if large and levels:
-            rows, first = self.response, self.terms[-1].span.stop
+            y, first = self.response.y, self.terms[-1].span.stop
             self.absorbed = Absorbed(
-                first, large[0], levels, self.mean, rows.y, rows.weights, self.family.discrete
+                first, large[0], levels, self.mean, y, self.information, self.family.discrete
             )
             self.terms.append(self.absorbed)
         self.grouped = self._grouped(encoder)
@@ -141,10 +146,10 @@ class Structure:
         shift = 0.0 if offset is None else offset
         working = family.working(rows.y, rows.size) - shift
         if levels is None:
-            geometry = Geometry.of(design.matrix, working, rows.weights)
+            geometry = Geometry.of(design.matrix, working, self.information)
         else:
-            geometry = Geometry.within(design.matrix, working, rows.weights, levels.codes)
-        location = family.location(rows.y, rows.size, shift, rows.weights)
+            geometry = Geometry.within(design.matrix, working, self.information, levels.codes)
+        location = family.location(rows.y, rows.size, shift, self.information)
         unit = family.unit(geometry.working_sd or abs(location) or 1.0)
         location, discrete = (location, family.discrete) if levels is None else (0.0, False)
         scale = Scale(location, unit, (location, _WIDTH * unit), _WIDTH * unit, discrete)
@@ -152,12 +157,13 @@ class Structure:
         if family.reads == "classes":
             odds = np.log(self._class_counts / self._class_counts[0])
             sets = {f"[{level}]": x for level, x in zip(self.levels[1:], odds[1:], strict=True)}
-        return Fixed(0, side, design, offset, geometry, scale, self._ratios, "", intercept, sets)
+        return Fixed(0, side, design, offset, geometry, scale, self._ratio_of, "", intercept, sets)
 
     @property
-    def _ratios(self) -> bool:
-        logged = self.recipe.formula.outcome.function == "log"
-        return self.family.link.logarithmic or (logged and self.family.link_name == "identity")
+    def _ratio_of(self) -> str:
+        if self.recipe.formula.outcome.function == "log" and self.family.link_name == "identity":
+            return "geometric means"
+        return self.family.ratio_of
 
     def _auxiliary(self, auxiliary: Auxiliary, encoder: Encoder) -> Term:
         first, unit, weights = self.terms[-1].span.stop, self.mean.scale.unit, self.response.weights
@@ -169,7 +175,7 @@ class Structure:
         geometry = Geometry.of(design.matrix, np.full(len(weights), location), weights)
         (middle, sd), chance = auxiliary.linked_prior(unit), auxiliary.upper == 1
         scale = Scale(location, 1.0, (middle - shift, sd), _WIDTH if chance else 1.0, True)
-        ratios = self._ratios or self.family.link_name == "identity"
+        ratios = "odds of " * chance + auxiliary.name
         return Fixed(first, side, design, offset, geometry, scale, ratios, f"{auxiliary.name}~")
 
     @cached_property
@@ -195,10 +201,12 @@ class Structure:
 
     def _check_single_rows(self, grouping: Grouping) -> None:
         """Only a known part of each row's noise, as in a meta-analysis, tells it from an effect."""
-        if not any(side.offsets for side in self.recipe.formula.others.values()):
+        known = any(side.offsets for side in self.recipe.formula.others.values())
+        if not (known or self.recipe.precision):
             raise DataError(
                 f"{grouping.unit!r} has a group for each row, so its effects cannot be told from "
-                "the noise. Leave the term out."
+                "the noise. Leave the term out or, for a meta-analysis, give the rows' known "
+                "inverse variances as precision=, with priors={'sigma': 1}."
             )
 
     @cached_property
@@ -300,7 +308,7 @@ class Structure:
             target = triangle @ [parameter.start for parameter in self.parameters]
         lower, upper = self.bounds[:, list(self.plain)]
         known = self.family.least_squares and len(lower) and lower[0] == upper[0]
-        weight = self.mean.scale.unit / lower[0] if known else 1.0
+        weight = self.mean.scale.unit * self.precision**0.5 / lower[0] if known else 1.0
         return LeastSquares(triangle * weight, target * weight, np.concatenate(floors) * weight)
 
     @cached_property

@@ -64,7 +64,7 @@ class Fixed(Term):
     offset: Array | None
     geometry: Geometry
     scale: Scale
-    log_ratio: bool
+    ratio_of: str
     prefix: str = ""
     intercept: bool = True
     sets: dict[str, float] = field(default_factory=lambda: {"": 0.0})
@@ -82,7 +82,7 @@ class Fixed(Term):
                         slope if term else "intercept",
                         tuple(prefix + key for key in keys),
                         0.0 if term else start,
-                        log_ratio=self.log_ratio,
+                        ratio_of=self.ratio_of,
                     )
                 )
 

@@ -23,7 +23,7 @@ class Parameter:
     start: float = 0.0
     lower: float = -math.inf
     upper: float = math.inf
-    log_ratio: bool = False
+    ratio_of: str = ""
 
     @property
     def key(self) -> str:

@@ -68,6 +68,21 @@ class Linear:
             eta += values[rows] * theta[:, places[rows]]
         return eta.T if by_row else eta
 
+    def sums(self, theta: Array, weights: Any) -> Array:
+        """Of η, by a sparse matrix that has a column for each row; a column for each θ."""
+        by_column = (
+            weights.toarray() @ self.matrix.T if weights.shape[0] == 1 else weights @ self.matrix.T
+        )
+        found = by_column @ theta[:, self.places].T
+        if self.offset is not None:
+            found += (weights @ self.offset)[:, None]
+        for places, values in self.lookups:
+            Z = sparse.csr_array(
+                (values, places, np.arange(len(places) + 1)), (len(places), theta.shape[1])
+            )
+            found += weights @ Z @ theta.T
+        return np.asarray(found)
+
     def columns(self, rows: Any, count: int) -> Any:
         """dη/dβ for `count` rows."""
         return (

@@ -47,6 +47,10 @@ LEADING = 120
 """How many coordinates' correlations Hamiltonian walkers learn, where there are more."""
 EFFECT_VALUES, EFFECT_DRAWS = 40_000_000, 1000
 """An effect takes at most that many rows times draws, but no fewer than these draws."""
+EXACT_VALUES, EXACT_DRAWS = 4_000_000, (2000, 100_000)
+"""The same, with the fewest and the most draws, for a function of an exact posterior."""
+RESIDUAL_VALUES, RESIDUAL_DRAWS = 5_000_000, 32
+"""The same for residuals."""
 PREDICTED_VALUES, PREDICTED_DRAWS = 500_000_000, 500
 """The same for predicted means."""
 LARGE_TABLE = 500

@@ -38,8 +38,8 @@ def positive(W: Array) -> Array:
 class Conditional(FittedRows):
     """γ ends with the covariance parameters."""
 
-    def __init__(self, structure: Structure) -> None:
-        super().__init__(structure)
+    def __init__(self, structure: Structure, apart: bool = False) -> None:
+        super().__init__(structure, apart)
         self._terms, self.normal = structure.grouped, structure.is_normal
         self.pattern = pattern = Pattern(self.groupings, structure.absorbed is not None)
         self.first_covariance = len(self.mapping) - sum(len(t.parameters) for t in self._terms)
@@ -183,12 +183,15 @@ class Conditional(FittedRows):
 
         return self.in_batches(modes, len(gamma))
 
-    def outer(self, rows: Array, u: Array) -> list[Array]:
-        """By grouping, the derivative of x'ZΛu in Λ, shaped (k, k, draws), for the `rows` x."""
+    def outer(self, rows: Array, u: Array, by_group: bool = False) -> list[Array]:
+        """By grouping, the derivative of x'ZΛu in Λ for the `rows` x, shaped (k, k, draws).
+
+        For one draw, the last axis may instead hold each group's part.
+        """
         pairs = zip(
             self.pattern.split(self.pattern.gather(rows)), self.pattern.split(u), strict=True
         )
-        return [np.einsum("igd,jgd->ijd", by_group, own) for by_group, own in pairs]
+        return [np.einsum(f"igd,jgd->ij{'g' if by_group else 'd'}", *pair) for pair in pairs]
 
     def by_covariance(self, gamma: Array, by_Lambda: Sequence[Array]) -> Array:
         """The chain rule, from derivatives in each Λ to those in its parameters, a row a draw."""

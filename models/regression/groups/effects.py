@@ -18,4 +18,7 @@ def effect_variances(rows: Conditional, gamma: Array) -> Variances:
     """Of sums a'b given γ: a'ΛP⁻¹Λ'a, which holds the covariance between groups and groupings."""
     given = rows.given(gamma[None])
     precision, Lambda = rows.mode(given)[1], rows.pattern.repeated(given.Lambda)
-    return lambda slopes: precision.variances(slopes[:, : Lambda.shape[0]] @ Lambda)
+    return Variances(
+        lambda slopes: precision.variances(slopes[:, : Lambda.shape[0]] @ Lambda),
+        lambda count, rng: Lambda @ precision.backsolve(rng.normal(size=(Lambda.shape[1], count))),
+    )

@@ -48,7 +48,8 @@ def _entries(structure: Structure) -> Iterator[_Entry]:
 def _products(structure: Structure, rows: Conditional, entries: list[_Entry]) -> Array:
     """tr(AₐA_b), with the identity last. Slopes are centred as the search has them."""
     weights, moved = rows.response.weights, len(rows.pattern.moved)
-    W = np.eye(moved)[:, :, None, None] * weights[:, None]
+    precisions = rows.family.precisions(rows.response.size)
+    W = np.eye(moved)[:, :, None, None] * (weights * precisions)[:, None]
     centring = [
         linalg.block_diag(*(np.eye(len(c.names)) - c.centre.T for c, _ in term.covariances))
         if term.covariances

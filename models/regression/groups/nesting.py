@@ -194,7 +194,9 @@ class Integral:
         found = by_group.sum(axis=0) + self._log_volume + self._rows.constant
         return np.where(found > -1e299, found, -np.inf)
 
-    def with_slopes(self, nodes: Sequence[Nodes]) -> tuple[Array, Array, list[Array]]:
+    def with_slopes(
+        self, nodes: Sequence[Nodes], by_group: bool = False
+    ) -> tuple[Array, Array, list[Array]]:
         """The log likelihood, and its derivatives in each row's arguments and in each Λ.
 
         Those are the posterior means of the derivatives at fixed u, by Fisher's identity.
@@ -222,7 +224,9 @@ class Integral:
 
         self._each(nodes, work)
         moments *= rows.response.weights[:, None, None]
-        parts = (rows.outer(moments[moved, :, :, d], u) for d, u in enumerate(self._basis))
+        parts = (
+            rows.outer(moments[moved, :, :, d], u, by_group) for d, u in enumerate(self._basis)
+        )
         return (
             self.total(found),
             moments[..., 0],

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,8 @@ class RowGroups:
     """θ goes on from the parameters with the fitted effects at `places`, and then with new groups'.
 
     A row in a population is of a new group too, but its mean is averaged over that group's effects.
-    With `whole`, the places are all those of a grouping, and not only those that these rows take.
+    With `whole`, the places are all those of a grouping, and not only those that these rows take,
+    and every new group's mean is the population's.
     """
 
     def __init__(
@@ -78,7 +80,7 @@ class RowGroups:
         self._new = [
             t for t, own in enumerate(self._groupings) if len(own.codes) and own.new_groups
         ]
-        self._averaged = [t for t in self._new if self._groupings[t].unit in self._unread]
+        self._averaged = [t for t in self._new if whole or self._groupings[t].unit in self._unread]
         self.unseen = sum(len(self._groupings[t].names) for t in self._new)
         self.drawn = self._moved(set(self._new) - set(self._averaged))
         self.averaged = self._moved(self._averaged)
@@ -97,6 +99,11 @@ class RowGroups:
             count = new[self._new.index(t)] if new and t in self._new else 1
             if not (mean and t in self._averaged):
                 found += grouping.lookups(first, first_new, count)
+            elif grouping.levels:
+                fitted = replace(
+                    grouping, design=grouping.design * (grouping.codes < len(grouping.levels))
+                )
+                found += fitted.lookups(first, first_new, count)
             first += math.prod(grouping.shape)
             first_new += len(grouping.names) * count * (t in self._new)
         return found
@@ -112,9 +119,9 @@ class RowGroups:
         return self._extended(theta, np.split(noise.T[:, None], ends))
 
     def each_its_own(
-        self, theta: Array, first: int, table: pd.DataFrame, rng: Random
-    ) -> tuple[Array, list[tuple[int, Lookup]]]:
-        """θ with a draw for each new group, and Z. A population's rows share one by their label."""
+        self, theta: Array, table: pd.DataFrame, rng: Random
+    ) -> tuple[Array, Callable[..., list[tuple[int, Lookup]]]]:
+        """θ with a draw for each new group, and `lookups`. A population's rows go by label."""
         other = copy(self)
         other._groupings = list(self._groupings)
         for t in self._averaged:
@@ -124,7 +131,9 @@ class RowGroups:
             other._groupings[t] = replace(own, codes=codes)
         new = [other._groupings[t] for t in self._new]
         noises = (rng.standard_normal((len(g.names), g.new_groups, len(theta))) for g in new)
-        return self._extended(theta, noises), other.lookups(first, [g.new_groups for g in new])
+        return self._extended(theta, noises), partial(
+            other.lookups, new=[g.new_groups for g in new]
+        )
 
     def _covariance(self, theta: Array, which: Array, places: list[int]) -> tuple[Array, float]:
         """Of what a population adds to some arguments, shaped (places, places, rows, draws).
@@ -136,9 +145,8 @@ class RowGroups:
         for term, grouping in ((self._terms[t], self._groupings[t]) for t in self._averaged):
             factor = np.array(term.factor(working.T[term.span]))
             own = np.equal.outer(places, grouping.arguments)
-            loadings = np.einsum(
-                "ai,ir,ijd->ajrd", own, grouping.design[:, which], factor, optimize=True
-            )
+            design = grouping.design[:, which] * (grouping.codes[which] >= len(grouping.levels))
+            loadings = np.einsum("ai,ir,ijd->ajrd", own, design, factor, optimize=True)
             found += times(loadings, transposed(loadings))
             outer = np.einsum("ai,ir,ijd->ajrd", own, term.extreme_rows, factor)
             reach += np.square(outer).sum(axis=1).max(axis=(0, 1))

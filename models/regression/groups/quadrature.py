@@ -104,6 +104,12 @@ class Quadrature(AroundModes):
         family, dear = self._rows.family, self.cost > 5 * self._rows.cost
         return Laplace(self._rows) if dear or family.modelled or not family.unimodal else None
 
+    def scores(self, gamma: Array) -> tuple[Array, list[Array]]:
+        """At one γ: each row's part of the gradient in its arguments, and each group's in Λ."""
+        nodes = self._nodes(self.near(gamma)._rungs or self._lowest)
+        _, by_argument, by_Lambda = self._integral(gamma[None]).with_slopes(nodes, by_group=True)
+        return by_argument[..., 0], by_Lambda
+
     def __call__(self, gamma: Array, order: int = 0) -> list[Array]:
         rows, rungs, guess = self._rows, self._rungs, self._start(gamma)
 

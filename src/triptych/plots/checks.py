@@ -36,15 +36,17 @@ def _observations(problem: Problem, data: Any, rng: Random) -> tuple[pd.DataFram
     assert frame is not None
     if frame.empty:
         raise DataError("There are no complete rows to check.")
-    name = problem.outcome.weights
-    weights = frame[name].to_numpy(float) if name else np.ones(len(frame))
-    total, note = weights.sum(), ""
+    name, weights = problem.outcome.weights, problem.outcome.row_weights(frame)
+    total, note = tables.numbers_or_ones(frame, name).sum(), ""
+    weights = weights * (total / weights.sum())
     if total > _MOST_ROWS or (weights % 1).any():
         # Systematic sampling in a random order, which repeats a row only as its weight demands.
         order, count = rng.permutation(len(frame)), int(np.clip(total, 1, _MOST_ROWS))
         marks = (np.arange(count) + rng.random()) * total / count
         chosen = order[np.searchsorted(np.cumsum(weights[order]), marks)]
         note = f" These are a random {count:,} of {total:,.0f} observations."
+        if problem.outcome.sampling_weights:
+            note = f" These are {count:,} rows, drawn in proportion to their sampling weights."
     else:
         chosen = np.repeat(np.arange(len(frame)), weights.astype(int))
     return frame.iloc[chosen].assign(**({name: 1.0} if name else {})), note

@@ -1,4 +1,4 @@
-"""From the names that a user gives to rows of a summary."""
+"""Which rows of a summary to draw: those that a user names, or the highest segments."""
 
 from collections.abc import Iterable
 
@@ -7,6 +7,12 @@ import pandas as pd
 
 from triptych.errors import ModelError, choices
 from triptych.models.numerics.arrays import Array
+from triptych.models.protocol.closed_form import ClosedForm
+
+
+def highest_segments(closed: ClosedForm) -> Array:
+    """Their places, by the posterior mean of the first parameter, from the highest down."""
+    return np.argsort(-closed.marginals()[0].call("mean"), kind="stable")
 
 
 def chosen_rows(index: pd.Index, names: object) -> Array:

@@ -36,7 +36,7 @@ def smoothed(draws: Array, grid: Array, lower: float, upper: float) -> Array:
     return np.asarray(heights / np.max(heights))[: len(grid)]
 
 
-def _exact(law: Law, grid: Array) -> Array:
+def exact(law: Law, grid: Array) -> Array:
     heights = law.call("pdf", np.append(grid, law.quantile(_BODY)))
     return np.asarray(heights[: len(grid)] / heights[np.isfinite(heights)].max(initial=0))
 
@@ -55,6 +55,8 @@ class Curves:
     @cached_property
     def _maximum(self) -> tuple[Density, Optimum] | None:
         """Of the likelihood; None where profiling would keep the user waiting."""
+        if self._problem.sandwich is not None:  # the profile's width is the one that is distrusted
+            return None
         density = self._problem.density("ml")
         if not 0 < density.cost * density.size * self._count <= costs.PROFILE_CURVES:
             return None
@@ -79,10 +81,10 @@ class Curves:
         """Those that exist, by name. `estimate` and `sd` are those of ML, or NaN."""
         closed, layout, found = self._problem.closed_form, self._problem.layout, {}
         if closed is not None:
-            found[PRIOR] = _exact(closed.prior_law(place), grid)
+            found[PRIOR] = exact(closed.prior_law(place), grid)
             if not np.isnan(estimate):
                 found[PROFILE] = np.exp(closed.log_profile(place, grid))
-            found[POSTERIOR] = _exact(closed.posterior_law(place), grid)
+            found[POSTERIOR] = exact(closed.posterior_law(place), grid)
         elif not layout.fixed[place]:
             bounds = layout.lower[place], layout.upper[place]
             found[PRIOR] = smoothed(self._prior_draws[:, place], grid, *bounds)

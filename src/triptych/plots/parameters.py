@@ -8,19 +8,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from triptych.errors import ModelError
 from triptych.models.numerics.arrays import Array
 from triptych.plots import canvas, curves
-from triptych.plots.canvas import COLOURS, GREY, MARKERS, plain
-from triptych.plots.choosing import chosen_rows
+from triptych.plots.canvas import COLOURS, GREY, SERIES, plain
+from triptych.plots.choosing import chosen_rows, highest_segments
+from triptych.plots.forest import (
+    MOST_ROWS,
+    Marks,
+    arrows,
+    figures,
+    forest,
+    mark,
+    marks_of,
+    method_rows,
+)
 from triptych.results.printing import SHORT_NAMES
 from triptych.results.side_by_side import Triptych
 from triptych.runtime import numerics
 
-_MOST_PANELS, _MOST_ROWS = 12, 80
+_MOST_PANELS = 12
 _STYLES: dict[str, dict[str, Any]] = {
     curves.PRIOR: {"color": GREY, "linestyle": ":"},
     curves.PROFILE: {"color": COLOURS["ml"]},
@@ -28,20 +37,8 @@ _STYLES: dict[str, dict[str, Any]] = {
     curves.POSTERIOR: {"color": COLOURS["bayes"]},
 }
 
-type _Marks = dict[str, Array]
-"""By method: the estimate, the two ends of its interval, and the sd, along the last axis."""
 
-
-def _figures(value: float, width: float) -> str:
-    """To about a hundredth of an interval's width, so that estimates that differ print apart."""
-    if np.isnan(value):
-        return "none"
-    decimals = 1 - np.floor(np.log10(width / 8))
-    text = f"{value:,.{max(int(decimals), 0)}f}" if -6 < decimals < 7 else f"{value:.4g}"
-    return text.replace("inf", "∞").replace("-", "−")
-
-
-def _window(marks: _Marks, lower: float, upper: float) -> tuple[float, float]:
+def _window(marks: Marks, lower: float, upper: float) -> tuple[float, float]:
     """About the last method's interval, widened for the others unless they would dwarf it."""
     values = np.array([own[:3] for own in reversed(marks.values())])
     finite = [row[np.isfinite(row)] for row in values if np.isfinite(row).any()] or [np.zeros(1)]
@@ -52,21 +49,7 @@ def _window(marks: _Marks, lower: float, upper: float) -> tuple[float, float]:
     return max(near.min() - 0.3 * width, lower), min(near.max() + 0.3 * width, upper)
 
 
-def _mark(panel: Axes, method: str, own: Array, y: Array, window: tuple[float, float]) -> Artist:
-    """Estimates with their intervals. One that lies outside the window is an arrow at its edge."""
-    (estimate, lower, upper), colour = own.T[:3], COLOURS[method]
-    panel.hlines(y, np.clip(lower, *window), np.clip(upper, *window), colour, linewidth=1.4)
-    style: dict[str, Any] = {"color": colour, "linestyle": "", "clip_on": False, "zorder": 3}
-    below, above = estimate < window[0], estimate > window[1]
-    for beyond, edge, arrow in zip((below, above), window, "<>", strict=True):
-        if beyond.any():
-            panel.plot(np.full(beyond.sum(), edge), y[beyond], marker=arrow, markersize=7, **style)
-    inside = np.where(below | above, np.nan, estimate)
-    label = SHORT_NAMES[method]
-    return panel.plot(inside, y, marker=MARKERS[method], markersize=5, label=label, **style)[0]
-
-
-def _panels(fits: Triptych, labels: pd.Index, places: Array, marks: _Marks) -> tuple[Figure, str]:
+def _panels(fits: Triptych, labels: pd.Index, places: Array, marks: Marks) -> tuple[Figure, str]:
     figure, axes = canvas.panels(len(places), 2 if len(places) == 4 else 3, (4.2, 2.9))
     layout, source, entries = fits._problem.layout, curves.Curves(fits, len(places)), {}
     for i, (panel, place) in enumerate(zip(axes, places, strict=True)):
@@ -81,11 +64,9 @@ def _panels(fits: Triptych, labels: pd.Index, places: Array, marks: _Marks) -> t
                 panel.fill_between(grid, heights, color=COLOURS["bayes"], alpha=0.15, linewidth=0)
         rows = -0.13 * np.arange(1, len(own) + 1)
         for y, (method, values) in zip(rows, own.items(), strict=True):
-            _mark(panel, method, values[None], np.array([y]), window)
+            mark(panel, method, values[None], np.array([y]), window)
         width = window[1] - window[0]
-        panel.set_yticks(
-            rows, [f"{SHORT_NAMES[m]} {_figures(v[0], width)}" for m, v in own.items()]
-        )
+        panel.set_yticks(rows, [f"{SHORT_NAMES[m]} {figures(v[0], width)}" for m, v in own.items()])
         for text, method in zip(panel.get_yticklabels(), own, strict=True):
             text.set_color(COLOURS[method])
         panel.axhline(0, color="#DDDDDD", linewidth=0.8, zorder=0)
@@ -98,40 +79,36 @@ def _panels(fits: Triptych, labels: pd.Index, places: Array, marks: _Marks) -> t
     return figure, "Each curve is scaled to peak at one. Bars are 95% intervals."
 
 
-def _forest(labels: pd.Index, marks: _Marks) -> tuple[Figure, str]:
-    figure, [panel] = canvas.panels(1, 1, (9.0, 0.29 * len(labels) + 0.7))
-    method, last = list(marks.items())[-1]
-    y, widths = np.arange(len(labels)), last[:, 2] - last[:, 1]
-    known = np.isfinite(widths) & (widths > 0)
-    low, high = (last[known, 1].min(), last[known, 2].max()) if known.any() else (-1.0, 1.0)
-    note, zeros = "Bars are 95% intervals.", np.zeros(len(labels))
-    if known.any() and high - low > 25 * np.median(widths[known]):
-        # In mixed units most intervals would shrink to dots, so each row gets a scale of its own.
-        centre, unit = last[:, :1], np.where(known, widths / 2, np.nan)[:, None]
-        marks = {m: (own - centre) / unit for m, own in marks.items()}
-        window, zeros = (-3.0, 3.0), (-centre / unit)[:, 0]
-        name = SHORT_NAMES[method]
-        panel.set_xlabel(f"distance from the {name} estimate, in halves of its interval")
-        note += " Each row has its own scale, on which a grey tick marks zero."
-    else:
-        window = low - 0.15 * (high - low), high + 0.15 * (high - low)
-    panel.vlines(zeros, y - 0.5, y + 0.5, GREY, linewidth=1)
-    for row in y[::2]:
-        panel.axhspan(row - 0.5, row + 0.5, color="#F3F3F3", linewidth=0, zorder=0)
-    shifts = 0.28 * (np.arange(len(marks)) - (len(marks) - 1) / 2)
-    entries = {
-        SHORT_NAMES[m]: _mark(panel, m, own, y + shift, window)
-        for (m, own), shift in zip(marks.items(), shifts, strict=True)
-    }
-    panel.set(xlim=window, ylim=(len(y) - 0.5, -0.5))
-    panel.set_yticks(y, [plain(label) for label in labels])
-    beside = panel.secondary_yaxis("right")
-    written = [[_figures(v, w) for v in row[:3]] for row, w in zip(last, widths, strict=True)]
-    beside.set_ticks(y, ["{} ({} to {})".format(*row) for row in written])
-    beside.tick_params(length=0, labelsize=8.5, labelcolor=COLOURS[method])
-    beside.spines["right"].set_visible(False)
+def _arms(fits: Triptych, labels: pd.MultiIndex, places: Array, marks: Marks) -> tuple[Figure, str]:
+    """A few segments: for each parameter, their posteriors and their estimates on one axis."""
+    closed, layout = fits._problem.closed_form, fits._problem.layout
+    assert closed is not None
+    (codes, arms), (kinds, names) = (
+        labels.droplevel(-1).factorize(),
+        labels.get_level_values(-1).factorize(),
+    )
+    figure, axes = canvas.panels(
+        len(names), 2, (7.0 if len(names) == 1 else 5.0, 2.2 + 0.4 * len(arms))
+    )
+    for k, panel in enumerate(axes):
+        own, entries = np.flatnonzero(kinds == k), dict[str, Artist]()
+        bounds = layout.lower[places[own[0]]], layout.upper[places[own[0]]]
+        windows = np.array([_window({m: x[i] for m, x in marks.items()}, *bounds) for i in own])
+        window, y = (windows[:, 0].min(), windows[:, 1].max()), -0.22 * (0.7 + np.arange(len(own)))
+        for i, (low, high) in zip(own, windows, strict=True):
+            grid = np.union1d(np.linspace(*window, 402)[1:-1], np.linspace(low, high, 102)[1:-1])
+            heights, colour = curves.exact(closed.posterior_law(places[i]), grid), SERIES[codes[i]]
+            panel.plot(grid, heights, color=colour, linewidth=1.7, label=curves.POSTERIOR)
+            panel.fill_between(grid, heights, color=colour, alpha=0.15, linewidth=0)
+        entries |= method_rows(panel, {m: x[own] for m, x in marks.items()}, y, -0.2, window)
+        panel.set_yticks(y, [plain(arms[code], 24) for code in codes[own]], fontweight="bold")
+        for text, code in zip(panel.get_yticklabels(), codes[own], strict=True):
+            text.set_color(SERIES[code])
+        panel.set(xlim=window, ylim=(y[-1] - 0.15, 1.06), xlabel=plain(names[k]))
+        panel.tick_params(axis="y", length=0, pad=7)
+        panel.spines["left"].set_visible(False)
     canvas.legend(figure, entries)
-    return figure, note
+    return figure, "Each curve is a posterior, scaled to peak at one. Bars are 95% intervals."
 
 
 @numerics()
@@ -145,19 +122,29 @@ def plot_parameters(fits: Triptych, parameters: Sequence[str] | None = None) -> 
         rows = chosen_rows(table.index, parameters)
     else:
         rows = np.flatnonzero(~layout.fixed[places] | layout.fixed[places].all())
-    total, rows = len(rows), rows[:_MOST_ROWS]
-    marks: _Marks = {
-        method: table[method].iloc[rows][["estimate", "lower", "upper", "sd"]].to_numpy(float)
-        for method in fits.methods
-    }
-    if len(rows) <= _MOST_PANELS:
-        figure, note = _panels(fits, table.index[rows], places[rows], marks)
+    closed, total, which = fits._problem.closed_form, len(rows), "first"
+    segmented = closed is not None and closed.segments is not None
+    few = segmented and len(table.index[rows].droplevel(-1).unique()) <= len(SERIES)
+    if closed is not None and segmented and not few and parameters is None:
+        width, which = len(closed.parameter_names), "highest"
+        rows = (width * highest_segments(closed)[:, None] + np.arange(width)).ravel()
+    rows = rows[:MOST_ROWS]
+    labels, marks = table.index[rows], marks_of({m: table[m].iloc[rows] for m in fits.methods})
+    kinds = len(labels.unique(-1)) if segmented else 0
+    if few and len(rows) > kinds and kinds <= _MOST_PANELS:
+        figure, note = _arms(fits, labels, places[rows], marks)
+    elif len(rows) <= _MOST_PANELS and (few or not segmented):
+        figure, note = _panels(fits, labels, places[rows], marks)
+    elif kinds == 1:
+        figure, note = forest(labels.droplevel(-1), marks, shared=True, null=None)
+        figure.axes[0].set_xlabel(plain(labels[0][-1]))
+        note = "Bars are 95% intervals."
     else:
-        figure, note = _forest(table.index[rows], marks)
-    if any(line.get_marker() in ("<", ">") for panel in figure.axes for line in panel.lines):
-        note += " An arrow is an estimate beyond the edge."
+        figure, note = forest(labels, marks, shared=False)
+        note = "Bars are 95% intervals." + note
+    note += arrows(figure)
     if total > len(rows):
-        note += f" These are the first {len(rows)} of {total:,}; name others in `parameters`."
+        note += f" These are the {which} {len(rows)} of {total:,}; name others in `parameters`."
     canvas.caption(
         figure, note + "".join(f" {SHORT_NAMES[m]} has no answer." for m in fits.missing)
     )

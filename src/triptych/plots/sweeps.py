@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from triptych.errors import ModelError
-from triptych.models.data import tables
 from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.covariates import Covariates
 from triptych.models.protocol.problem import Problem
 from triptych.models.protocol.rows import Groups, Rows
+from triptych.plots.choosing import highest_segments
 
-_STEPS, _MOST_LEVELS, _MOST_POINTS = 80, 40, 1500
+_STEPS, _MOST_LEVELS, _MOST_SERIES, _MOST_POINTS = 80, 40, 8, 1500
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +27,8 @@ class Points:
     weights: Array
     censored: Array
     total: int
+    places: Array
+    """Among the fitted rows."""
     rescaled: bool = False
     """Whether counts were brought to the exposure that the predictions are for."""
 
@@ -65,17 +67,39 @@ def _points(
     else:
         x = pd.Index(levels, dtype=object).get_indexer(values.astype(object))
         x = np.where(x < 0, np.nan, x)
-    return Points(x, y, weights[some], censored, len(weights), rescaled)
+    return Points(x, y, weights[some], censored, len(weights), some, rescaled)
 
 
-def sweep(problem: Problem, column: str, groups: Groups) -> Sweep:
+def _levels(problem: Problem, column: str, most: int) -> tuple[list[Any], int]:
+    """The first few, or a conjugate problem's highest; and how many more there are."""
+    covariates, closed = problem.covariates, problem.closed_form
+    every = covariates.levels(column)
+    if closed is not None and len(every) > most:
+        every = list(covariates.table[column].iloc[highest_segments(closed)].drop_duplicates())
+    return every[:most], max(len(every) - most, 0)
+
+
+def series(problem: Problem, by: str) -> tuple[list[Any], Array, int]:
+    """The values of a second predictor to draw, each fitted row's place among them, and how many
+    are left out. A number with many values is taken at its 10th, 50th and 90th percentiles."""
+    covariates = problem.covariates
+    covariates.check(by)
+    values = covariates.table[by]
+    if covariates.numeric[by] and values.nunique() > 5:
+        chosen = np.unique(np.quantile(values, [0.1, 0.5, 0.9], method="inverted_cdf"))
+        return chosen.tolist(), np.abs(values.to_numpy()[:, None] - chosen).argmin(axis=1), 0
+    levels, hidden = _levels(problem, by, _MOST_SERIES)
+    return levels, pd.Index(levels, dtype=object).get_indexer(values.astype(object)), hidden
+
+
+def sweep(problem: Problem, column: str, groups: Groups, fixed: dict[str, Any]) -> Sweep:
     covariates = problem.covariates
     if not covariates.numeric:
         raise ModelError("This model has no predictor to draw against. See `plot` and `predict`.")
     covariates.check(column)
     if (frame := covariates.table).empty:
         raise ModelError("This fit has no segments yet, so there is nothing to draw.")
-    weights = np.asarray(frame.get(problem.outcome.weights, np.ones(len(frame))))
+    weights = covariates.weights
     typical = {
         name: _typical(x, covariates.numeric.get(name, x.dtype.kind in "iuf"), weights)
         for name, x in frame.items()
@@ -83,22 +107,20 @@ def sweep(problem: Problem, column: str, groups: Groups) -> Sweep:
     }
     values, levels, hidden = frame[column], None, 0
     if not covariates.numeric[column]:
-        every = values.drop_duplicates()
-        every = every.iloc[np.argsort(tables.as_factor(every.astype("category")).cat.codes)]
-        grid, hidden = every.iloc[:_MOST_LEVELS].array, max(len(every) - _MOST_LEVELS, 0)
-        levels = list(grid)
+        levels, hidden = _levels(problem, column, _MOST_LEVELS)
+        grid: Any = levels
     elif values.dtype.kind == "f":
         grid = np.linspace(values.min(), values.max(), _STEPS)
     else:  # a user's model may index with whole numbers
         grid = np.unique(np.quantile(values, np.linspace(0, 1, _STEPS), method="inverted_cdf"))
-    new = pd.DataFrame({**typical, column: grid}).astype(frame.dtypes.to_dict())
-    rows, held, trials = covariates.grid(new, column, groups)
+    new = pd.DataFrame({**typical, **fixed, column: grid}).astype(frame.dtypes.to_dict())
+    rows, held, trials = covariates.grid(new, [column, *fixed], groups)
     return Sweep(
         rows,
         np.asarray(grid, float) if levels is None else np.arange(len(levels)),
         levels,
         hidden,
-        {name: typical[name] for name in covariates.numeric if name != column} | held,
+        {name: typical[name] for name in covariates.numeric if name not in (column, *fixed)} | held,
         trials,
         None if problem.data is None else _points(covariates, column, levels, weights, new),
     )

@@ -10,6 +10,7 @@ import numpy as np
 from triptych.errors import ModelError
 from triptych.models.distributions.laws import Law
 from triptych.models.protocol.closed_form import ClosedForm
+from triptych.plots.choosing import highest_segments
 from triptych.results.fits import Fit
 from triptych.results.side_by_side import Triptych
 from triptych.runtime import numerics
@@ -84,7 +85,8 @@ def plot_updates(fits: Iterable[Fit | Triptych]) -> Figure:
         raise ModelError("The last fit has no segments or levels yet, so there is nothing to draw.")
     last, note = batches[-1], "Later posteriors are darker. The band is the 95% interval."
     names = last.parameter_names[:_MOST_PARAMETERS]
-    segments = [None] if last.segments is None else list(last.segments[:_MOST_SEGMENTS])
+    highest = np.sort(highest_segments(last)[:_MOST_SEGMENTS])
+    segments = [None] if last.segments is None else list(last.segments[highest])
     colours = [canvas.COLOURS["bayes"]] if last.segments is None else canvas.SERIES
     figure, axes = canvas.panels(2 * len(names), 2, (4.8, 2.9 if len(names) < 3 else 2.0))
     entries = {}
@@ -100,6 +102,10 @@ def plot_updates(fits: Iterable[Fit | Triptych]) -> Figure:
     if last.segments is not None:
         canvas.legend(figure, entries)
     if (shown := len(names) * len(segments)) < size:
-        note += f" These are {shown} of {size:,} parameters."
+        note += (
+            f" These are {shown} of {size:,} parameters"
+            + ", of the highest segments" * (len(segments) < size / len(last.parameter_names))
+            + "."
+        )
     canvas.caption(figure, note)
     return figure

@@ -22,8 +22,8 @@ from triptych.inference.comparing.sensitivity import sensitivity
 from triptych.inference.likelihood import log_likelihood_at
 from triptych.inference.map import maximum_a_posteriori
 from triptych.inference.ml import maximum_likelihood
-from triptych.inference.predicting.effects import effects
 from triptych.inference.predicting.forecast import Forecast
+from triptych.inference.questions.terms import by_term
 from triptych.inference.result import Estimate, Result
 from triptych.inference.sampling.idata import inference_data
 from triptych.inference.sampling.settings import Sampling
@@ -31,9 +31,9 @@ from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.closed_form import ClosedForm
 from triptych.models.protocol.density import Method
 from triptych.models.protocol.problem import Model, Problem
-from triptych.models.protocol.rows import Groups, Rows, checked_groups
+from triptych.models.protocol.rows import Groups, Rows
 from triptych.results import printing
-from triptych.results.predicting import Forecaster
+from triptych.results.questions import Answering, warned
 from triptych.runtime import numerics
 
 if TYPE_CHECKING:
@@ -51,8 +51,22 @@ def learn(
     return Fit(search(problem, inner), Sampling(), None)
 
 
+def _exponentiated(columns: dict[str, Array], ratios_of: Array) -> dict[str, Array]:
+    if not (ratios := ratios_of != "").any():
+        raise ModelError(
+            "Only the coefficients of a log, logit or cloglog link are ratios when exponentiated."
+        )
+    slope = np.where(ratios, np.exp(columns["estimate"]), 1)
+    found: dict[str, Array] = {
+        name: slope * columns[name] for name in ("sd", "mcse") if name in columns
+    }
+    for name in ("estimate", "lower", "upper"):
+        found[name] = np.where(ratios, np.exp(columns[name]), columns[name])
+    return columns | found | {"ratio_of": ratios_of}
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Forecaster):
+class Fit(Answering):
     """What `fit_ml`, `fit_map` and `fit_bayes` return. It never changes.
 
     Examples
@@ -148,58 +162,62 @@ class Fit(Forecaster):
 
     @numerics()
     def summary(self, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
-        """A row for each parameter: `estimate`, `sd`, `lower` and `upper`, and checks for Bayes.
+        """A row for each parameter: `estimate`, `sd`, `lower` and `upper`.
+
+        ML adds the `p_value` of a coefficient's being zero, and Bayes its checks.
 
         Parameters
         ----------
         level
             The probability inside the interval.
         exponentiate
-            Show the coefficients of a log or logit link as rate, time or odds ratios.
+            Show the coefficients of a log or logit link as ratios. `ratio_of` says of what.
         """
         layout = self._problem.layout
         columns = self._result.table(limits.probability(level))
         if exponentiate:
-            if not (ratios := layout.log_ratios[layout.shown]).any():
-                raise ModelError(
-                    "Only the coefficients of a log, logit or cloglog link are ratios when "
-                    "exponentiated."
-                )
-            columns["sd"] = np.where(ratios, np.exp(columns["estimate"]), 1) * columns["sd"]
-            if "mcse" in columns:
-                columns["mcse"] = np.where(ratios, np.exp(columns["estimate"]), 1) * columns["mcse"]
-            for name in ("estimate", "lower", "upper"):
-                columns[name] = np.where(ratios, np.exp(columns[name]), columns[name])
+            columns = _exponentiated(columns, layout.ratios_of)
         return pd.DataFrame(
             {name: values[layout.order] for name, values in columns.items()}, layout.index
         )
 
-    def _forecast(self, new: Any, groups: Groups) -> Forecast:
-        return self._result.forecast(self._problem.rows(new, False, groups))
+    def _forecast(self, new: Any, groups: Groups, scored: bool = False) -> Forecast:
+        return self._result.forecast(self._problem.rows(new, scored, groups))
+
+    @property
+    def _results(self) -> tuple[list[Result], Array]:
+        return [self._result], np.ones(1)
 
     @numerics()
-    def effects(self, column: str, level: float = 0.95, *, groups: Groups = None) -> pd.DataFrame:
-        """How a predictor moves the outcome's mean, on average over the fitted rows.
+    def covariance(self) -> pd.DataFrame:
+        """Of the parameters in `summary`, whose `sd` is the root of its diagonal."""
+        layout = self._problem.layout
+        limits.at_most(
+            layout.shown.sum(), limits.JOINT, "Parameters of a covariance", "See `derive`."
+        )
+        matrix = self._result.covariance()[layout.order][:, layout.order]
+        return pd.DataFrame(matrix, layout.index, layout.index)
 
-        For a number it is the slope; for a factor, each level's difference from the first.
-        `groups` is as in `predict`, but by default the population.
+    @numerics()
+    def test(self, term: str | Sequence[str] | None = None) -> pd.DataFrame:
+        """Whether each term is needed, of those that are not part of an interaction.
+
+        ML gives a `statistic`, which is F on `df` and `denominator_df`, or χ² where the second is
+        infinite; and its `p_value`. Bayes gives the `bayes_factor` for keeping the term.
+
+        Parameters
+        ----------
+        term
+            One term, or several to test together. A conjugate model's are its `by` columns, and a
+            `Custom`'s its unbounded variables, which are tested against zero.
 
         Examples
         --------
-        >>> data = pd.DataFrame({"y": [0, 0, 0, 1, 0, 1, 1, 1], "arm": list("aaaabbbb")})
-        >>> fit = tp.fit_ml(tp.Regression("y ~ arm", family="bernoulli"), data)
-        >>> fit.effects("arm")["estimate"].round(3).to_dict()
-        {'b - a': 0.5}
+        >>> data = pd.DataFrame({"y": [1, 2, 3, 5, 6, 7], "arm": list("aaabbb")})
+        >>> tp.fit_ml(tp.Regression("y ~ arm"), data).test()["statistic"].round(1).to_dict()
+        {'arm': 24.0}
         """
-        table, findings = effects(
-            self._problem.covariates,
-            self._result.forecast,
-            column,
-            limits.probability(level),
-            checked_groups(groups),
-        )
-        warn(findings)
-        return table
+        return warned(by_term(self._result, term, self._sampling, self._stream("test")))
 
     @numerics()
     def group_effects(self, level: float = 0.95) -> pd.DataFrame:
@@ -335,23 +353,7 @@ class Fit(Forecaster):
 
     @numerics()
     def _printout(self) -> printing.Printout:
-        how = {None: "", "exact": ", exact"}.get(self.sampler)
-        if how is None:
-            chains, draws, _ = self._result.draws().shape
-            how = f", {chains} chains of {draws:,} draws by the {self.sampler} sampler"
-        reml = self.method == "ml" and bool(self.model.arguments().get("reml"))
-        notes = [*self._problem.outcome.notes, *[printing.PLUG_IN] * (self.method != "bayes")]
-        if isinstance(self._result, Estimate) and not self._problem.prior.ambiguity:
-            notes.insert(
-                0, f"{'Restricted log' if reml else 'Log'} likelihood {self.log_likelihood:.6g}."
-            )
-        priors = {} if self.method == "ml" else self.priors
-        title = (
-            "Restricted maximum likelihood" if reml else printing.METHOD_NAMES[self.method] + how
-        )
-        return printing.Printout(
-            title, self._problem, self.summary(), notes, priors, self.diagnostics
-        )
+        return printing.of_result(self._result, self.summary(), self.diagnostics)
 
     def __repr__(self) -> str:
         return self._printout().text()

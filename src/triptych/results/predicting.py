@@ -9,6 +9,7 @@ from triptych import limits, seeds
 from triptych.errors import Finding, warn
 from triptych.inference.predicting import prediction
 from triptych.inference.predicting.forecast import Forecast
+from triptych.inference.questions.residuals import residuals
 from triptych.models.protocol.rows import Groups, checked_groups
 from triptych.runtime import numerics
 
@@ -19,13 +20,15 @@ class Forecaster(ABC):
     def _digest(self) -> int: ...
 
     @abstractmethod
-    def _forecast(self, new: Any, groups: Groups) -> Forecast: ...
+    def _forecast(self, new: Any, groups: Groups, scored: bool = False) -> Forecast: ...
 
     @abstractmethod
     def _log_predictive(self, new: Any) -> tuple[pd.Series, tuple[Finding, ...]]: ...
 
     @numerics()
-    def predict(self, new: Any = None, level: float = 0.95, groups: Groups = None) -> pd.DataFrame:
+    def predict(
+        self, new: Any = None, level: float = 0.95, groups: Groups = None, *, intervals: bool = True
+    ) -> pd.DataFrame:
         """The mean and the likely range of the outcome, for each new row.
 
         Parameters
@@ -39,6 +42,8 @@ class Forecaster(ABC):
             Whom the mean is of, in a model with group effects: ``"fitted"`` for each row's own
             group, ``"typical"`` for effects of zero, or ``"population"`` for the average over all
             groups. By default the row's own, or the population where the group's column is absent.
+        intervals
+            False gives the `mean` alone, which is much quicker.
 
         Returns
         -------
@@ -54,18 +59,25 @@ class Forecaster(ABC):
         0  0.571       0.316       0.808    0.0    1.0
         """
         level, forecast = limits.probability(level), self._forecast(new, checked_groups(groups))
-        table = prediction.predict(forecast, level)
-        warn(forecast.findings)
+        table = prediction.predict(forecast, level, intervals)
+        warn((*forecast.findings, *forecast.rows.outcome_findings * bool(intervals)))
         return table
 
     @numerics()
     def simulate(
-        self, new: Any = None, draws: int = 1000, seed: seeds.Seed = None, groups: Groups = None
+        self,
+        new: Any = None,
+        draws: int = 1000,
+        seed: seeds.Seed = None,
+        groups: Groups = None,
+        *,
+        of: str = "outcome",
     ) -> pd.DataFrame:
         """Draws from the predictive distribution: a row for each of `new`, a column for each draw.
 
         The rows of one column share their parameters, so sums over rows have the right spread.
-        `groups` is as in `predict`.
+        `groups` is as in `predict`. With ``of="mean"`` the draws are of each row's mean, and
+        carry the uncertainty of the parameters under every method.
 
         Examples
         --------
@@ -76,8 +88,35 @@ class Forecaster(ABC):
             limits.whole(draws, "draws", 1, limits.DRAWS),
             self._forecast(new, checked_groups(groups)),
         )
-        warn(forecast.findings)
-        return prediction.simulate(forecast, draws, seeds.stream(seed, self._digest, "simulate"))
+        table = prediction.simulate(
+            forecast, draws, seeds.stream(seed, self._digest, "simulate"), of
+        )
+        warn((*forecast.findings, *forecast.rows.outcome_findings * (of == "outcome")))
+        return table
+
+    @numerics()
+    def residuals(self, data: Any = None, seed: seeds.Seed = None) -> pd.Series | pd.DataFrame:
+        """Randomised quantile residuals, which are standard normal if the model is right.
+
+        Parameters
+        ----------
+        data
+            Rows with their outcomes; by default the fitted ones, which a conjugate fit lacks.
+        seed
+            For outcomes that are discrete or censored. Without one, the draws are always the same.
+
+        Examples
+        --------
+        >>> fit = tp.fit_ml(tp.Regression("y ~ 1"), {"y": [1.0, 2.0, 3.0, 6.0]})
+        >>> fit.residuals().round(2).tolist()
+        [-1.07, -0.53, 0.0, 1.6]
+        """
+        forecast = self._forecast(data, None, scored=True)
+        found = residuals(
+            forecast, seeds.stream(0 if seed is None else seed, self._digest, "residuals")
+        )
+        warn(forecast.rows.findings)
+        return found
 
     @numerics()
     def log_predictive(self, new: Any = None) -> pd.Series:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from triptych.errors import Finding
+from triptych.inference.result import Estimate, Result
 from triptych.models.protocol.problem import Problem
 
 METHOD_NAMES = {"ml": "Maximum likelihood", "map": "Maximum a posteriori", "bayes": "Bayes"}
@@ -20,8 +21,9 @@ PLUG_IN = (
     "ML and MAP predict by plugging in the estimate, so their `lower` and `upper` leave out the "
     "uncertainty in the parameters."
 )
-_MOST_LINES = 60
+_MOST_LINES, _WIDTH = 60, 100
 _FORMATS = {
+    "p_value": "{:.2g}",
     "r_hat": "{:.3f}",
     "ess_bulk": "{:.0f}",
     "ess_tail": "{:.0f}",
@@ -37,10 +39,65 @@ def number(value: float) -> str:
 
 def formatted(table: pd.DataFrame) -> pd.DataFrame:
     def column(values: pd.Series) -> pd.Series:
-        name = values.name[-1] if isinstance(values.name, tuple) else values.name
-        return values.map(_FORMATS[name].format if name in _FORMATS else number)
+        written = values.map(_FORMATS[values.name].format if values.name in _FORMATS else number)
+        return written.mask(values.isna() & (values.name == "p_value"), "")
 
     return table.apply(column) if len(table) else table
+
+
+def _with_interval(estimate: float, lower: float, upper: float) -> str:
+    """To about a hundredth of the interval's width, so that methods that differ print apart."""
+    values, width = (estimate, lower, upper), upper - lower
+    if width == 0:
+        return number(estimate)
+    written = [number(value) for value in values]
+    if 0 < width < np.inf:
+        last = int(np.floor(np.log10(width / 100)))
+        size = int(np.floor(np.log10(np.nanmax(np.abs(values)))))
+        if last >= -6 and size < 7:
+            written = [f"{x:.{max(-last, 0)}f}" for x in values]
+        else:
+            written = [
+                f"{x:.{min(max(size - last, 1), 14)}e}".replace("e-0", "e-").replace("e+0", "e")
+                for x in values
+            ]
+    return "{} ({}, {})".format(*written)
+
+
+def with_intervals(table: pd.DataFrame) -> pd.DataFrame:
+    """From the columns (method, statistic) to one of text for each method."""
+    columns = {
+        f"{SHORT_NAMES[method]} (95% interval)": [
+            _with_interval(*row) for row in table[method][["estimate", "lower", "upper"]].to_numpy()
+        ]
+        for method in table.columns.unique("method")
+    }
+    return pd.DataFrame(columns, table.index)
+
+
+def _within_width(table: pd.DataFrame) -> str:
+    """Long names get a line of their own; and if need be, so does each column."""
+    text: str = table.to_string()
+    if max(map(len, text.splitlines())) <= _WIDTH:
+        return text
+    names = [", ".join(map(str, x)) if isinstance(x, tuple) else str(x) for x in table.index]
+    head, *cells = table.to_string(index=False).splitlines()
+    room = _WIDTH - len(head) - 2
+    if room < 2:
+        stacked = [row.to_string().replace("\n", "\n  ") for _, row in table.iterrows()]
+        return "\n".join(
+            f"{_wrapped(name)}\n  {own}" for name, own in zip(names, stacked, strict=True)
+        )
+    room = max((len(name) for name in names if len(name) <= room), default=0)
+    lines = [
+        f"{name:{room}}  {own}" if len(name) <= room else f"{_wrapped(name)}\n{'':{room}}  {own}"
+        for name, own in zip(["", *names], [head, *cells], strict=True)
+    ]
+    return "\n".join(lines)
+
+
+def _wrapped(text: str, indent: str = "") -> str:
+    return textwrap.fill(text, _WIDTH - 4, subsequent_indent=indent, break_on_hyphens=False)
 
 
 @dataclass(frozen=True)
@@ -51,17 +108,24 @@ class Printout:
     notes: Sequence[str]
     priors: Mapping[str, Any]
     findings: Sequence[Finding]
+    written: Callable[[pd.DataFrame], pd.DataFrame] = formatted
 
     def _heading(self) -> list[str]:
+        problem = self.problem
+        rows = (
+            problem.data is not None
+            and problem.outcome.weights
+            and f" in {len(problem.data):,} rows"
+        )
         return [
-            f"{self.title}, on {self.problem.count:,.10g} observations",
-            repr(self.problem.model),
+            f"{self.title}, on {problem.count:,.10g} observations{rows or ''}",
+            repr(problem.model),
         ]
 
     def _shown(self) -> tuple[pd.DataFrame, list[str]]:
         hidden = len(self.table) - _MOST_LINES
         notes = [f"{hidden:,} more rows are in `summary()`."] * (hidden > 0) + list(self.notes)
-        table = formatted(self.table.head(_MOST_LINES))
+        table = self.written(self.table.head(_MOST_LINES))
         return table.rename_axis(
             index=None if table.index.nlevels == 1 else table.index.names,
             columns=[None] * table.columns.nlevels,
@@ -75,11 +139,11 @@ class Printout:
         table, notes = self._shown()
         priors = self._prior_lines()
         paragraphs = [
-            "\n".join(self._heading()),
-            table.to_string(),
-            "\n".join(textwrap.fill(note, 96) for note in notes),
-            "\n  ".join(["Priors", *priors]) if priors else "",
-            "\n".join(textwrap.fill(f"! {f}", 96, subsequent_indent="  ") for f in self.findings),
+            "\n".join(_wrapped(line, "    ") for line in self._heading()),
+            table.to_string() if self.written is formatted else _within_width(table),
+            "\n".join(map(_wrapped, notes)),
+            "\n  ".join(["Priors", *(_wrapped(x, "      ") for x in priors)]) if priors else "",
+            "\n".join(_wrapped(f"! {finding}", "  ") for finding in self.findings),
         ]
         return "\n\n".join(filter(None, paragraphs))
 
@@ -97,6 +161,24 @@ class Printout:
         ]
         # The classes keep a notebook from reading dollar signs in names as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def of_result(result: Result, table: pd.DataFrame, findings: Sequence[Finding]) -> Printout:
+    problem, method, sampler = result.problem, result.method, getattr(result, "sampler", None)
+    how = {None: "", "exact": ", exact"}.get(sampler)
+    if how is None:
+        chains, draws, _ = result.draws().shape
+        how = f", {chains} chains of {draws:,} draws by the {sampler} sampler"
+    reml = method == "ml" and bool(problem.model.arguments().get("reml"))
+    notes = [*problem.outcome.notes, *[PLUG_IN] * (method != "bayes")]
+    if isinstance(result, Estimate) and not problem.prior.ambiguity:
+        kind = "Restricted log" if reml else "Log"
+        notes.insert(0, f"{kind} likelihood {result.log_likelihood:.6g}.")
+    title = "Restricted maximum likelihood" if reml else METHOD_NAMES[method] + how
+    if "p_value" in table and table["p_value"].isna().all():
+        table = table.drop(columns="p_value")
+    priors = {} if method == "ml" else problem.prior.by_name
+    return Printout(title, problem, table, notes, priors, findings)
 
 
 def with_parameters(distribution: Any) -> Any:

@@ -8,7 +8,6 @@ from functools import cached_property, partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
@@ -19,18 +18,20 @@ from triptych.inference.comparing.evidence import Evidence
 from triptych.inference.predicting import prediction
 from triptych.inference.predicting.forecast import Forecast
 from triptych.inference.sampling.settings import Sampling
+from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.density import Method
 from triptych.models.protocol.problem import Model, Problem
 from triptych.models.protocol.rows import Groups, checked_groups
 from triptych.results import printing
 from triptych.results.fits import Fit, learn
+from triptych.results.questions import At, By
+from triptych.results.verdict import verdict
 from triptych.runtime import numerics
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 METHODS: tuple[Method, ...] = ("ml", "map", "bayes")
-_NOTABLE = 0.5  # posterior standard deviations
 
 
 def learn_all(problem: Problem, sampling: Sampling, seed: int, inner: bool = False) -> Triptych:
@@ -138,48 +139,128 @@ class Triptych:
         own = (Finding(f.code, f"({', '.join(names)}) {f.message}") for f, names in methods.items())
         return (*self._problem.findings, *own)
 
-    def _beside(self, ask: Callable[[Fit], Any], *names: str) -> pd.DataFrame:
-        table = pd.concat({method: ask(fit) for method, fit in self._fits.items()}, axis=1)
-        return table.rename_axis(
-            columns=["method", *["variable"] * (table.columns.nlevels > 2), *names]
+    def _beside(
+        self, ask: Callable[[Fit], Any], *names: str, but: Sequence[str] = ()
+    ) -> pd.DataFrame:
+        fits = {method: fit for method, fit in self._fits.items() if method not in but}
+        table = pd.concat(
+            {method: ask(fit) for method, fit in (fits or self._fits).items()}, axis=1
         )
+        between = ["variable"] * (table.columns.nlevels - 1 - len(names))
+        return table.rename_axis(columns=["method", *between, *names])
+
+    def _answers(
+        self, name: str, *arguments: Any, above: float | None, **options: Any
+    ) -> pd.DataFrame:
+        """ML has no chance to give."""
+
+        def ask(fit: Fit) -> Any:
+            return getattr(fit, name)(
+                *arguments, above=None if fit.method == "ml" else above, **options
+            )
+
+        return self._beside(ask, "statistic")
 
     def summary(self, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
         """`Fit.summary`, side by side."""
         return self._beside(lambda fit: fit.summary(level, exponentiate), "statistic")
 
-    def effects(self, column: str, level: float = 0.95, *, groups: Groups = None) -> pd.DataFrame:
+    def means(
+        self,
+        by: By = None,
+        *,
+        at: At = None,
+        data: Any = None,
+        groups: Groups = None,
+        above: float | None = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """`Fit.means`, side by side."""
+        return self._answers("means", by, at=at, data=data, groups=groups, above=above, level=level)
+
+    def effects(
+        self,
+        column: str,
+        level: float = 0.95,
+        *,
+        by: By = None,
+        at: At = None,
+        data: Any = None,
+        groups: Groups = None,
+        between: tuple[Any, Any] | None = None,
+        scale: str = "difference",
+        above: float | None = None,
+    ) -> pd.DataFrame:
         """`Fit.effects`, side by side."""
-        return self._beside(lambda fit: fit.effects(column, level, groups=groups), "statistic")
+        rows = {"by": by, "at": at, "data": data, "groups": groups}
+        return self._answers(
+            "effects", column, level, between=between, scale=scale, above=above, **rows
+        )
+
+    def derive(
+        self,
+        function: Callable[[Mapping[Any, Array]], Any],
+        above: float | None = None,
+        level: float = 0.95,
+    ) -> pd.DataFrame:
+        """`Fit.derive`, side by side."""
+        return self._answers("derive", function, above=above, level=level)
+
+    def test(self, term: str | Sequence[str] | None = None) -> pd.DataFrame:
+        """`Fit.test`, by ML and, unless errors are robust, by Bayes."""
+        but = ["map", *["bayes"] * (self._problem.sandwich is not None)]
+        return self._beside(lambda fit: fit.test(term), "statistic", but=but)
+
+    def covariance(self) -> pd.DataFrame:
+        """`Fit.covariance`, side by side."""
+        return self._beside(Fit.covariance, *self._problem.layout.index.names)
+
+    def residuals(self, data: Any = None, seed: seeds.Seed = None) -> pd.DataFrame:
+        """`Fit.residuals`, a column for each method."""
+        seed = seeds.settled(0 if seed is None else seed)
+        return self._beside(lambda fit: fit.residuals(data, seed))
 
     def group_effects(self, level: float = 0.95) -> pd.DataFrame:
         """`Fit.group_effects`, side by side."""
         return self._beside(lambda fit: fit.group_effects(level), "statistic")
 
     def _forecasts(
-        self, new: Any, ask: Callable[[Forecast], Any], name: str, groups: Groups
+        self, new: Any, ask: Callable[[Forecast], Any], name: str, groups: Groups, outcomes: bool
     ) -> pd.DataFrame:
         rows = self._problem.rows(new, False, checked_groups(groups))
         forecasts = {fit: fit._result.forecast(rows) for fit in self._fits.values()}
         table = self._beside(lambda fit: ask(forecasts[fit]), name)
-        warn(finding for forecast in forecasts.values() for finding in forecast.findings)
+        findings = [finding for forecast in forecasts.values() for finding in forecast.findings]
+        warn((*findings, *rows.outcome_findings * outcomes))
         return table
 
     @numerics()
-    def predict(self, new: Any = None, level: float = 0.95, groups: Groups = None) -> pd.DataFrame:
+    def predict(
+        self, new: Any = None, level: float = 0.95, groups: Groups = None, *, intervals: bool = True
+    ) -> pd.DataFrame:
         """`Fit.predict`, side by side."""
-        level = limits.probability(level)
-        return self._forecasts(new, lambda own: prediction.predict(own, level), "statistic", groups)
+        ask = partial(prediction.predict, level=limits.probability(level), intervals=intervals)
+        return self._forecasts(new, ask, "statistic", groups, bool(intervals))
 
     @numerics()
     def simulate(
-        self, new: Any = None, draws: int = 1000, seed: seeds.Seed = None, groups: Groups = None
+        self,
+        new: Any = None,
+        draws: int = 1000,
+        seed: seeds.Seed = None,
+        groups: Groups = None,
+        *,
+        of: str = "outcome",
     ) -> pd.DataFrame:
         """`Fit.simulate`, side by side."""
         draws = limits.whole(draws, "draws", 1, limits.DRAWS)
         stream = partial(seeds.stream, seeds.settled(seed), self._problem.digest, "simulate")
         return self._forecasts(
-            new, lambda own: prediction.simulate(own, draws, stream()), "draw", groups
+            new,
+            lambda own: prediction.simulate(own, draws, stream(), of),
+            "draw",
+            groups,
+            of == "outcome",
         )
 
     @numerics()
@@ -231,15 +312,37 @@ class Triptych:
         return plot_parameters(self, parameters)
 
     def plot_predictions(
-        self, column: str, level: float = 0.95, *, groups: Groups = None
+        self,
+        column: str,
+        level: float = 0.95,
+        *,
+        by: str | None = None,
+        together: bool = False,
+        groups: Groups = None,
     ) -> Figure:
         """Each method's predictions against one predictor, the others held at typical values.
 
-        `groups` is as in `predict`, but by default the population.
+        Parameters
+        ----------
+        by
+            A second predictor, with a curve for each of its levels or for a few of its values.
+        together
+            All methods in one panel.
+        groups
+            As in `predict`, but by default the population.
         """
         from triptych.plots.predictions import plot_predictions
 
-        return plot_predictions(self, column, level, checked_groups(groups))
+        return plot_predictions(self, column, level, checked_groups(groups), by, together)
+
+    def plot_effects(self, column: str, level: float = 0.95, **options: Any) -> Figure:
+        """A forest plot of `effects`, which takes the same arguments."""
+        from triptych.plots.effects import plot_effects
+
+        table = self.effects(column, level, **options)
+        return plot_effects(
+            {m: table[m] for m in self.methods}, self._problem, column, level, options
+        )
 
     def plot_check(self, data: Any = None) -> Figure:
         """See `Fit.plot_check`."""
@@ -271,70 +374,16 @@ class Triptych:
         }
 
     def _verdict(self, table: pd.DataFrame) -> str:
-        """An approximation's error is told apart from a difference between the methods."""
-        if "bayes" not in self._fits:
-            return self._agreement(table)
-        if any(finding.code == "approximate" for finding in self.diagnostics):
-            return (
-                "ML and MAP could not integrate the groups out accurately, so a gap between them "
-                "and Bayes need not be one of method."
-            )
-        exact, error = table.copy(), 0.0
-        for method, estimates in self._exact_estimates.items():
-            exact[method, "estimate"] = estimates
-            gaps = (table[method, "estimate"] - estimates).abs() / table["bayes", "sd"]
-            error = max(error, gaps[np.isfinite(gaps)].max())
-        aside = (
-            f" That is without the error of laplace=True, which moves the estimates shown by up to "
-            f"{error:.1f} posterior standard deviations."
-        )
-        return self._agreement(exact) + aside * bool(error >= 0.05)
-
-    def _agreement(self, table: pd.DataFrame) -> str:
-        if not self._problem.count:
-            return "There are no data yet, so ML has no estimate and the others repeat the prior."
-        if "bayes" not in self._fits or len(self._fits) < 2:
-            return "With a method missing, there is nothing to measure the others' agreement by."
-        estimates = table.xs("estimate", axis=1, level="statistic").dropna(axis=1, how="all")
-        # Where the posterior has no standard deviation, its interval stands for one.
-        sd = table["bayes", "sd"].replace(np.inf, np.nan)
-        sd = sd.fillna((table["bayes", "upper"] - table["bayes", "lower"]) / 3.92)
-        gaps = (estimates.max(axis=1) - estimates.min(axis=1)) / sd
-        gaps = gaps[gaps.notna() & (sd > 0)].sort_values(ascending=False, kind="stable")
-        count = "The three" if estimates.shape[1] == 3 else "The two"
-        if gaps.empty or estimates.shape[1] < 2:
-            return "There are no estimates to compare."
-        if gaps.iloc[0] < _NOTABLE:
-            most = np.ceil(100 * gaps.iloc[0]) / 100
-            return (
-                f"{count} agree: no estimates are more than {most:.2f} "
-                "posterior standard deviations apart."
-            )
-        name, gap, others = gaps.index[0], gaps.iloc[0], int((gaps >= _NOTABLE).sum()) - 1
-        high, low = (
-            printing.SHORT_NAMES[pick(estimates.loc[name])]
-            for pick in (pd.Series.idxmax, pd.Series.idxmin)
-        )
-        distance = f"{gap:.1f}" if gap < 1e3 else "over 1,000"
-        rest = (
-            f" They are over {_NOTABLE} apart on {others:,} more parameter{'s' * (others > 1)}."
-            * bool(others)
-        )
-        where = f"{high} is {distance} posterior standard deviations above {low}"
-        if gap == np.inf:
-            where = f"{printing.SHORT_NAMES[estimates.loc[name].abs().idxmax()]} is infinite"
-        doubt = self._problem.approximation
-        return f"{count} disagree most on {name}, where {where}.{rest} {doubt}".rstrip()
+        return verdict(self._problem, table, self.diagnostics, lambda: self._exact_estimates)
 
     @numerics()
     def _printout(self) -> printing.Printout:
         table, problem = self.summary(), self._problem
         notes = [self._verdict(table), *problem.outcome.notes, printing.PLUG_IN]
-        shown = table.loc[:, table.columns.get_level_values("statistic").isin(["estimate", "sd"])]
-        if "bayes" in self._fits:
-            shown = shown.join(table[[("bayes", "lower"), ("bayes", "upper")]])
         title = "ML, MAP and Bayes" + (f" ({self.bayes.sampler})" if "bayes" in self._fits else "")
-        return printing.Printout(title, problem, shown, notes, self.priors, self.diagnostics)
+        return printing.Printout(
+            title, problem, table, notes, self.priors, self.diagnostics, printing.with_intervals
+        )
 
     def __repr__(self) -> str:
         return self._printout().text()

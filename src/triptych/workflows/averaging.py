@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import compress
 from os import PathLike
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -15,18 +15,19 @@ from scipy import special
 from triptych.errors import Finding, ModelError, listing, warn
 from triptych.inference.predicting.blend import Blend
 from triptych.inference.predicting.forecast import Forecast
+from triptych.inference.result import Result
 from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.rows import Groups
 from triptych.results.fits import Fit
-from triptych.results.predicting import Forecaster
+from triptych.results.questions import Answering
 from triptych.results.side_by_side import Triptych
 from triptych.runtime import numerics
 from triptych.workflows.comparison import Contest, shares
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Average(Forecaster):
-    """What `average` returns. It predicts, simulates and scores as a `Fit` does."""
+class Average(Answering):
+    """What `average` returns. It predicts, scores and answers questions as a `Fit` does."""
 
     _fits: Mapping[str, Fit]
     _weights: tuple[float, ...]
@@ -51,6 +52,11 @@ class Average(Forecaster):
         weights = np.array(self._weights)
         return list(compress(self._fits.values(), weights > 0)), weights[weights > 0]
 
+    @property
+    def _results(self) -> tuple[list[Result], Array]:
+        fits, weights = self._voters
+        return [fit._result for fit in fits], weights
+
     def _new_or_fitted(self, new: Any) -> Any:
         """By default the fitted rows, with every model's columns."""
         frames = [fit._problem.data for fit in self._voters[0] if fit._problem.data is not None]
@@ -63,9 +69,9 @@ class Average(Forecaster):
             )
         return first.assign(**{str(c): f[c] for f in others for c in f if c not in first})
 
-    def _forecast(self, new: Any, groups: Groups) -> Forecast:
+    def _forecast(self, new: Any, groups: Groups, scored: bool = False) -> Forecast:
         (fits, weights), new = self._voters, self._new_or_fitted(new)
-        forecasts = [fit._forecast(new, groups) for fit in fits]
+        forecasts = [fit._forecast(new, groups, scored) for fit in fits]
         if len({len(forecast.rows.index) for forecast in forecasts}) > 1:
             raise ModelError("These models have different segments. Pass the rows to predict.")
         return Blend(forecasts, weights)
@@ -75,6 +81,16 @@ class Average(Forecaster):
         each, findings = zip(*(fit._log_predictive(new) for fit in fits), strict=True)
         mixed = special.logsumexp(each, axis=0, b=weights[:, None])
         return pd.Series(mixed, each[0].index), sum(findings, ())
+
+    def test(self, term: Any = None) -> NoReturn:
+        """Refused: an average has no terms of its own."""
+        raise ModelError(
+            "An average has no terms of its own. See its `weights`, or test its `fits`."
+        )
+
+    def covariance(self) -> NoReturn:
+        """Refused: an average has no parameters of its own."""
+        raise ModelError("An average has no parameters of its own. See `derive`, or its `fits`.")
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file at exactly `path`, for `tp.load`."""
@@ -149,6 +165,11 @@ def average(
     elif weights != "stacking":
         raise ModelError(
             f'`weights` must be "stacking", "evidence" or a dict by name; got {weights!r}.'
+        )
+    elif contest.robust:
+        raise ModelError(
+            f"{listing(contest.robust)} have robust errors, which rule out stacking. Give "
+            "weights of your own, or average fits without them."
         )
     elif contest.rowless:
         raise ModelError(

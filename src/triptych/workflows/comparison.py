@@ -71,6 +71,13 @@ class Contest:
                 "fixed effects, and so does a factor of very many levels beside group terms or a "
                 "formula for sigma. Use reml=False where that is the cause, or tp.cross_validate."
             )
+        if criteria and (
+            weighted := [n for n, p in problems.items() if p.outcome.sampling_weights]
+        ):
+            raise ModelError(
+                f"{listing(weighted)} have sampling weights, so they have no likelihood to compare "
+                "by. Use tp.cross_validate, or `test` for a term."
+            )
         self._orders = row_orders(problems, self._frames)
         self.jacobians = log_jacobians(problems)
 
@@ -118,6 +125,11 @@ class Contest:
     def rowless(self) -> list[str]:
         return [name for name in self.bayes if self._frames[name] is None]
 
+    @property
+    def robust(self) -> list[str]:
+        """Those whose draws are rescaled, and so cannot be reweighted to leave out a row."""
+        return [name for name in self.bayes if self._problems[name].sandwich is not None]
+
     def left_out(self) -> pd.DataFrame:
         columns = [
             "elpd_loo",
@@ -129,7 +141,7 @@ class Contest:
             "stacking_weight",
         ]
         table = pd.DataFrame(np.nan, list(self.bayes), columns)
-        if self.rowless:
+        if self.rowless or self.robust:
             return table
         densities = []
         for name, fit in self.bayes.items():

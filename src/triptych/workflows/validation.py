@@ -36,6 +36,7 @@ class _Scores:
     log_density: Array
     squared_error: Array
     weights: Array
+    sampling_weights: Array
     loss: str
     findings: tuple[Finding, ...] = ()
 
@@ -43,11 +44,10 @@ class _Scores:
     def of(cls, fits: Triptych, new: pd.DataFrame) -> _Scores:
         rows, findings = fits._problem.rows(new, scored=True), list[Finding]()
         log_density, squared_error = np.full((2, len(METHODS), len(new)), np.nan)
-        weights = (
-            new[name].to_numpy(float)
-            if (name := fits._problem.outcome.weights)
-            else np.ones(len(new))
-        )
+        outcome = fits._problem.outcome
+        weights = [
+            tables.numbers_or_ones(new, x) for x in (outcome.weights, outcome.sampling_weights)
+        ]
         for m, method in enumerate(METHODS):
             if method in fits.methods and rows.usable.any():
                 forecast = fits[method]._result.forecast(rows)
@@ -58,16 +58,16 @@ class _Scores:
                     errors.sum(axis=0) if rows.classes else errors.mean(axis=0)
                 )
         loss = "brier" if rows.classes or rows.binary else "rmse"
-        return cls(log_density, squared_error, weights, loss, tuple(findings))
+        return cls(log_density, squared_error, weights[0], weights[1], loss, tuple(findings))
 
     @classmethod
     def joined(cls, parts: Sequence[_Scores]) -> _Scores:
         arrays = (
             np.concatenate([getattr(p, name) for p in parts], axis=-1)
-            for name in ("log_density", "squared_error", "weights")
+            for name in ("log_density", "squared_error", "weights", "sampling_weights")
         )
-        log_density, squared_error, weights = arrays
-        return cls(log_density, squared_error, weights, parts[0].loss)
+        log_density, squared_error, weights, sampling_weights = arrays
+        return cls(log_density, squared_error, weights, sampling_weights, parts[0].loss)
 
     def table(self) -> pd.DataFrame:
         """Over the rows that all methods could score. One that misses most of them is left out."""
@@ -76,10 +76,12 @@ class _Scores:
         common = scored[live].all(axis=0) & live.any()
         log_density, weights = self.log_density[:, common], self.weights[common]
         log_density[~live] = np.nan
-        totals = np.array([summed(row, weights) for row in log_density])
+        shares = self.sampling_weights[common]
+        shares = shares * (weights.sum() / (weights @ shares))
+        totals = np.array([summed(row, weights, shares) for row in log_density])
         best = log_density[np.argmax(np.nan_to_num(totals[:, 0], nan=-np.inf))]
-        differences = np.array([summed(row - best, weights) for row in log_density])
-        seen = ~np.isnan(errors := self.squared_error[:, common]) * weights
+        differences = np.array([summed(row - best, weights, shares) for row in log_density])
+        seen = ~np.isnan(errors := self.squared_error[:, common]) * weights * shares
         loss = np.where(
             live,
             (np.nan_to_num(errors, posinf=np.inf) * seen).sum(axis=1) / seen.sum(axis=1),
@@ -174,15 +176,14 @@ def _prepare(
     if table.frame.empty:
         raise DataError("There are no rows to fit.")
     problem = model.bind(table.frame)  # bad input fails here, in its own words, and not in a fold
-    if not hasattr(folds, "split") and problem.covariates.depends_on_order():
+    if not hasattr(folds, "split") and problem.covariates.depends_on_order:
         raise ModelError(
             "This model depends on the order of its rows, which random folds would break. Put "
             "positions and lags in columns, or use scikit-learn's TimeSeriesSplit as `folds`."
         )
     warn((*table.findings, *problem.findings))
-    return table.frame, _splits(
-        folds, table.frame, problem.outcome.columns, _group_codes(data, groups, table), rng
-    )
+    codes = _group_codes(data, problem.outcome.cluster if groups is None else groups, table)
+    return table.frame, _splits(folds, table.frame, problem.outcome.columns, codes, rng)
 
 
 @numerics()
@@ -201,7 +202,8 @@ def cross_validate(
     folds
         A number of random folds, or a scikit-learn splitter.
     groups
-        A column's name, or a value for each row. Each group is held out whole.
+        A column's name, or a value for each row. Each group is held out whole. By default, the
+        model's `cluster`.
     n_jobs
         Workers, as joblib counts them. The results do not depend on it.
 
