@@ -14,6 +14,7 @@ import numpy as np
 from datasets import DISTRIBUTIONAL, FAMILIES, HARD, REGRESSIONS
 from multilevel import HELD_OUT, TUNED
 from own_models import OWN
+from questions import QUESTIONS
 
 PEERS = {"bambi": "Bambi", "pymc_diag": "PyMC"}
 MILLION = "simulated logistic, 1,000,000 × 20"
@@ -218,6 +219,30 @@ def workflows():
     timings("Work", rows)
 
 
+def questions():
+    """marginaleffects 0.6 needs Polars 1: add --with "polars<2" to `uv run`."""
+    peers = {"ml": "marginaleffects", "bayes": "bambi"}
+    timings(
+        "Question",
+        [
+            (
+                f"{name}, {method}, {rows:,} rows",
+                ("question", "triptych", method, str(rows), str(place)),
+                peer,
+                ("question", peer, method, str(rows), str(place)),
+                10,
+            )
+            for method, peer in peers.items()
+            for rows in (1000, 100_000)
+            for place, name in enumerate(QUESTIONS)
+        ],
+    )
+    heading("Means of a million rows", "ML, s", "Bayes, s")
+    for family in ("gaussian", "bernoulli", "poisson"):
+        if options.match in family:
+            line(family, *(middle(measure("means_of_a_million", family, m)) for m in peers))
+
+
 def footprints():
     heading("Work", "Measured", "Target")
     for name, task, unit, target in [
@@ -253,6 +278,7 @@ SUITES = {
     "fresh": fresh,
     "large": large,
     "workflows": workflows,
+    "questions": questions,
     "footprints": footprints,
 }
 

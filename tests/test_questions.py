@@ -366,4 +366,4 @@ def test_the_printout_has_every_interval_within_100_columns(name, factor):
     written = [own.split(")")[0].split(", ") for own in text.split("The three")[0].split(" (")]
     ends = [[*map(float, own)] for own in written if len(own) == 2 and own[0][-1].isdigit()]
     table = fits.summary().loc[:, (slice(None), ["lower", "upper"])].stack("method")
-    assert (abs(ends - table.to_numpy()).T < np.ptp(table.to_numpy(), axis=1) / 50).all()
+    assert (np.ptp(table.to_numpy(), axis=1) / 50 > abs(ends - table.to_numpy()).T).all()

@@ -75,11 +75,12 @@ class Delta:
     def linearise(
         self, function: Callable[[Array], Array], support: Array | None
     ) -> tuple[Array, Array]:
-        """The values and slopes of a function that takes a row for each θ, and reads `support`."""
+        """The values of a function that takes a row for each θ, and its slopes as θ's `support`
+        moves, or all of θ."""
         root, turn = self.directions, None
-        if support is not None and len(support) < root.shape[1]:  # so few columns span them all
+        if support is not None:  # no more columns than it has places span them all
             turn, triangle = np.linalg.qr(root[support].T)
-            root = np.zeros((len(root), len(support)))
+            root = np.zeros((len(root), len(triangle)))
             root[support] = triangle.T
         values, slopes = differences(function(around(self.whole.centre, root)))
         return values, slopes if turn is None else slopes @ turn.T

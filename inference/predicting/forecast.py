@@ -52,6 +52,11 @@ class Forecast(ABC):
         blocks = [np.arange(b.start, b.stop) for b in slices(count, self.rows.block / width)]
         return np.concatenate(list(in_threads(work, blocks, count * width)))
 
+    @property
+    def mean_width(self) -> int | None:
+        """The `width` of `mean` alone, if that is less."""
+        return None
+
     @abstractmethod
     def mean(self, which: Array, k: int) -> Array: ...
 
@@ -173,6 +178,11 @@ class Mixture(Forecast):
         if not self.rows.linear or heavy_tailed(self.draws.T).any() or self.all_medians:
             return None
         return np.asarray(self.theta.mean(axis=0, keepdims=True))
+
+    @property
+    def mean_width(self) -> int | None:
+        few = min(len(self.draws), self._enough) if self._middle is None else 1
+        return max(few, 16) * (8 if self.rows.unseen else 1)
 
     def mean(self, which: Array, k: int) -> Array:
         if self._middle is not None:

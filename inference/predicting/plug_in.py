@@ -86,9 +86,21 @@ class PlugIn(Mixture):
         found = super().log_density(which)  # a huge θ stands in for an infinite one
         return np.where(self._diverges & (found < -1e5), -np.inf, found)
 
-    def _linearised(self, rows: Rows, means: Callable[[Array], Array], latent: Any) -> Linearised:
-        """A mean that separation has taken to its limit has no standard error."""
-        values, slopes = self._delta.linearise(lambda x: means(self._typical(x)), rows.support)
+    def _linearised(
+        self,
+        rows: Rows,
+        means: Callable[[Array], Array],
+        latent: Any,
+        known: tuple[Array, Array] | None = None,
+    ) -> Linearised:
+        """Derivatives that are not `known` come from differences. A mean that separation has taken
+        to its limit has no standard error."""
+        support = rows.support
+        if known is not None and support is not None:
+            support = np.setdiff1d(support, known[0])
+        values, slopes = self._delta.linearise(lambda x: means(self._typical(x)), support)
+        if known is not None:
+            slopes += known[1] @ self._delta.directions[known[0]]
         if self._diverges:
             slopes[~slopes.any(axis=1)] = np.nan
         return Linearised(values, slopes, latent, self._delta)
@@ -96,8 +108,9 @@ class PlugIn(Mixture):
     def averages(self, averaging: Averaging, k: int, times: int) -> Uncertain:
         rows, which = averaging.rows, np.arange(len(averaging.cells))
         latent = rows.latent_slopes(self._estimate, which, k, linked=False)
-        latent = None if latent is None else averaging.matrix() @ latent
-        found = self._linearised(rows, partial(averaging.means, k=k), latent)
+        latent = None if latent is None else (averaging.matrix @ latent).tocsr()
+        known = rows.gradient(self._estimate, k, averaging.matrix)
+        found = self._linearised(rows, partial(averaging.means, k=k), latent, known)
         if not rows.drawn_mean:
             return found
         values = averaging.means(self.theta[:_FEWER], k)  # new groups add a spread of their own

@@ -39,7 +39,9 @@ def means(forecast: Forecast) -> Array:
     def block(which: Array) -> Array:
         return np.column_stack([forecast.mean(which, k) for k in names])
 
-    return on_all_rows(forecast, lambda: forecast.by_block(block), (len(names),))
+    return on_all_rows(
+        forecast, lambda: forecast.by_block(block, forecast.mean_width), (len(names),)
+    )
 
 
 def class_intervals(forecast: Forecast, level: float) -> Array:

@@ -67,7 +67,6 @@ class Asking:
         return np.column_stack(found)
 
     def findings(self, table: pd.DataFrame) -> list[Finding]:
-        heavy = table.index[table["sd"].isna() & table["lower"].notna()]
-        if self.results[0].method != "bayes" or heavy.empty:
-            return []
-        return [median_finding(listing(heavy))]
+        _, no_sd, no_interval, *_ = np.isnan(table.to_numpy().T)
+        heavy = no_sd & ~no_interval & (self.results[0].method == "bayes")
+        return [median_finding(listing(table.index[heavy]))] if heavy.any() else []

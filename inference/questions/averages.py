@@ -59,7 +59,7 @@ class _Averager:
         [forecast] = self._forecast
         rows.check_means()
         unknown = forecast.cannot_tell(rows)
-        lost = averaging.lost | (averaging.sums(unknown) > 0)
+        lost = averaging.lost | np.isin(np.arange(averaging.count), averaging.cells[unknown])
         if unknown.any():
             message = "An aliased coefficient would decide some answers, which are NaN under ML."
             self.findings.append(Finding("aliased", message))

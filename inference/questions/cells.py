@@ -116,13 +116,17 @@ class Cells:
         return frame, {name: x[kept] for name, x in keys.items()}, weights.to_numpy()[kept]
 
     def __iter__(self) -> Iterator[Block]:
-        codes, order = self._codes, np.argsort(self._codes, kind="stable")
-        shares = self._weights / np.bincount(codes, self._weights)[codes]
+        codes = self._codes
+        shares, ends = (
+            self._weights / np.bincount(codes, self._weights)[codes],
+            np.bincount(codes).cumsum(),
+        )
+        order = np.argsort(codes, kind="stable") if len(self.blocks) > 1 else None
         for cells in self.blocks:
-            rows: Any = slice(None)
-            if len(self.blocks) > 1:
-                rows = order[slice(*np.searchsorted(codes[order], [cells.start, cells.stop]))]
-            own = Population(self._frame.iloc[rows], codes[rows] - cells.start, shares[rows])
+            own = Population(self._frame, codes, shares)
+            if order is not None:
+                rows = order[ends[cells.start - 1] if cells.start else 0 : ends[cells.stop - 1]]
+                own = Population(self._frame.iloc[rows], codes[rows] - cells.start, shares[rows])
             for place, values in enumerate(self.settings):
                 for name, value in zip(self._at, values, strict=True):
                     own = own.with_value(name, value)
@@ -141,8 +145,10 @@ class Cells:
 
 def _split(keys: Mapping[str, pd.Series], rows: int) -> tuple[Array, list[pd.Index]]:
     """Each row's cell, in the order of the levels, and each cell's value of each key."""
-    codes, example = np.zeros(rows, dtype=np.intp), np.zeros(1, dtype=np.intp)
-    for values in keys.values():
-        joint = codes * len(values.cat.categories) + values.cat.codes.to_numpy()
-        _, example, codes = np.unique(joint, return_index=True, return_inverse=True)
-    return codes, [pd.Index(x.iloc[example].tolist(), name=name) for name, x in keys.items()]
+    codes, labels = np.zeros(rows, dtype=np.intp), list[pd.Index]()
+    for name, values in keys.items():
+        levels = values.array.categories
+        codes, cells = pd.factorize(codes * len(levels) + values.array.codes, sort=True)
+        outer, inner = np.divmod(cells, len(levels))
+        labels = [*(own[outer] for own in labels), pd.Index(levels[inner].tolist(), name=name)]
+    return codes, labels

@@ -227,7 +227,7 @@ def read_numbers(values: pd.Series) -> pd.Series:
         text = text if text.any() else [isinstance(level, str) for level in levels]
         bad = np.append(text, False).astype(bool)[values.cat.codes.to_numpy()]
         refuse_rows(bad, values, "a number is needed here")
-    return values.astype(np.float64)
+    return values if values.dtype == np.float64 else values.astype(np.float64)
 
 
 def numbers_or_ones(frame: pd.DataFrame, name: str | None) -> Array:
@@ -281,7 +281,7 @@ def _read_text(values: pd.Series) -> pd.Series:
 
 def drop_missing(frame: pd.DataFrame) -> Table:
     """The complete rows, with a finding that counts the others."""
-    gaps = {name: gap for name in frame if (gap := frame[name].isna().to_numpy()).any()}
+    gaps = {name: gap for name, x in frame.items() if (gap := np.asarray(x.array.isna())).any()}
     if not gaps:
         return Table(frame, np.ones(len(frame), dtype=bool))
     kept = ~np.logical_or.reduce(list(gaps.values()))

@@ -41,7 +41,8 @@ class Successes(Family):
         yield y > size, "there cannot be more successes than trials"
 
     def mean(self, linked: Array, size: Array) -> Array:
-        return np.asarray(size * self.link.inverse(linked))
+        chance = self.link.inverse(linked)
+        return np.asarray(size * chance) if self.size_from else chance
 
     def working(self, y: Array, size: Array) -> Array:
         return self.link((y + 0.25) / (size + 0.5))

@@ -9,23 +9,17 @@ from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any
 
-import formulaic
 import numpy as np
 import pandas as pd
-from formulaic.errors import FormulaicError
-from formulaic.materializers import FactorValues, PandasMaterializer
-from formulaic.parser import types as algebra
-from formulaic.transforms import C
 from scipy import sparse
 
 from triptych import limits
 from triptych.errors import DataError, Finding, ModelError, listing
 from triptych.models.data import spellings, tables
 from triptych.models.formula.expressions import Expression, Factor
+from triptych.models.formula.products import Features, Weights, fill, weights_of
 from triptych.models.formula.syntax import Factors, term_label
 from triptych.models.numerics.arrays import Array
-
-_SHIELD = "\N{ZERO WIDTH SPACE}"  # formulaic drops levels that start with two underscores
 
 
 @dataclass
@@ -164,24 +158,23 @@ class Encoder:
             self.findings.append(Finding("unseen_level", message))
         return np.maximum(codes, 0)
 
-    def _encodable(self, expression: Expression) -> tuple[Any, int]:
-        """A factor's value in a form that formulaic encodes, and how many columns that takes."""
+    def _features(self, expression: Expression) -> Features:
         value = self.value(expression)
         if isinstance(value, Factor):
             codes = self.codes(expression.label, value)
             levels = self.coding.levels[expression.label]
             self._check_levels(expression.label, str(value.values.name), len(levels))
-            return _coded(codes, levels, value.contrasts), len(levels)
-        if isinstance(value, Mapping):
-            self._finite(expression, np.column_stack(list(value.values())))
-            return value, len(value)
+            return Features.of_levels(codes, levels, value.contrasts)
         if isinstance(value, list):
             raise DataError(f"{expression.label} is a list. Make each item a term of its own.")
-        if np.ndim(value) == 2:
-            return self._finite(expression, value), value.shape[1]
-        if _is_flag(value):
-            return value, 2
-        return self._finite(expression, np.asarray(value, dtype=float)), 1
+        if type(value) is np.ndarray and value.dtype == bool and value.ndim == 1:
+            return Features.of_flags(value)
+        if not isinstance(value, Mapping) and np.ndim(value) < 2:
+            value = np.asarray(value, dtype=float)
+        features = Features.of_numbers(value)
+        if not expression.is_column:
+            self._finite(expression, np.transpose(features.columns))
+        return features
 
     def _check_levels(self, label: str, column: str, count: int) -> None:
         if not self.learning:
@@ -194,32 +187,31 @@ class Encoder:
             self.findings.append(Finding("aliased", message))
 
     def design(self, terms: Sequence[Factors]) -> Design:
-        values, widths = {}, {}
-        for factor in dict.fromkeys(factor for term in terms for factor in term):
-            values[factor.label], widths[factor] = self._encodable(factor)
-        # Numbers that meet no other factor are their own encoding, which saves two copies.
-        # So are flags, beside an intercept.
-        meeting = {factor for term in terms if len(term) > 1 for factor in term}
-        lone = [term[0] for term in terms if len(term) == 1 and term[0] not in meeting]
-        columns: dict[Factors, Any] = {
-            (factor,): {factor.label: values[factor.label]}
-            for factor in lone
-            if (type(values[factor.label]) is np.ndarray and widths[factor] == 1)
-            or (_is_flag(values[factor.label]) and () in terms)
-        }
-        rest, rows = [term for term in terms if term not in columns], len(self.frame)
-        most = len(columns) + sum(math.prod(widths[f] for f in term) for term in rest)
+        factors = dict.fromkeys(factor for term in terms for factor in term)
+        features = {factor.label: self._features(factor) for factor in factors}
+        most = sum(math.prod(len(features[f.label].names) for f in term) for term in terms)
+        most -= sum(len(term) == 1 and features[term[0].label].is_flag for term in terms)
+        rows = len(self.frame)
         limits.at_most(most, limits.COLUMNS, "Columns of the design", "Use group terms: (1 | g).")
         limits.at_most(most * rows, limits.DESIGN_CELLS, "Rows times columns", "Use fewer rows.")
+        # Numbers that meet no other factor are their own coding, and so are flags beside an
+        # intercept. That spares formulaic, which is slow with thousands of terms.
+        meeting = {factor for term in terms if len(term) > 1 for factor in term}
+        weights: Weights = {}
+        for factor in (term[0] for term in terms if len(term) == 1 and term[0] not in meeting):
+            if (own := features[factor.label]).is_number or (own.is_flag and () in terms):
+                weights[factor,] = [factor.label], np.eye(len(own.names))[-1:]
+        rest = [term for term in terms if term not in weights]
         if self._first:
-            _check_margins(rest, {f for f in widths if _spans_intercept(values[f.label])})
-        columns |= _materialise(rest, values, rows) if any(rest) else {(): {"Intercept": 1.0}}
-        named = [(name, term, x) for term in terms for name, x in columns[term].items()]
-        matrix = np.empty((len(named), rows))
-        for row, (_, _, x) in zip(matrix, named, strict=True):
-            row[:] = np.ravel(x)
-        names = tuple(name.replace(_SHIELD, "") for name, _, _ in named)
-        return Design(matrix, names, tuple(term for _, term, _ in named))
+            _check_margins(rest, {f for f in factors if features[f.label].spans_intercept})
+        weights |= weights_of(rest, features)
+        named = [(name, term) for term in terms for name in weights[term][0]]
+        matrix, first = np.empty((len(named), rows)), 0
+        for term in (term for term in terms if weights[term][0]):
+            names, own = weights[term]
+            fill(matrix[first : first + len(names)], own, [features[f.label] for f in term])
+            first += len(names)
+        return Design(matrix, tuple(name for name, _ in named), tuple(term for _, term in named))
 
     def sparse_design(self, terms: Sequence[Factors]) -> Design:
         """Beside an intercept, which is left out. A factor that meets no other is never dense."""
@@ -229,10 +221,9 @@ class Encoder:
             if isinstance(value := self.value(term[0]), Factor):
                 codes, levels = self.codes(term[0].label, value), self.coding.levels[term[0].label]
                 self._check_levels(term[0].label, str(value.values.name), len(levels))
-                each = {term[0].label: _coded(np.arange(len(levels)), levels, value.contrasts)}
-                columns = _materialise([(), term], each, len(levels))[term]
-                by_level = sparse.csr_array(np.reshape([*columns.values()], (-1, len(levels))).T)
-                blocks[term] = by_level[codes].T.tocsr(), [n.replace(_SHIELD, "") for n in columns]
+                each = {term[0].label: Features.of_levels(codes, levels, value.contrasts)}
+                names, by_level = weights_of([(), term], each)[term]
+                blocks[term] = sparse.csr_array(by_level.T)[codes].T.tocsr(), names
         rest = self.design([(), *(term for term in terms if term and term not in blocks)])
         for held in set(rest.terms) - {()}:
             own = [j for j, other in enumerate(rest.terms) if other == held]
@@ -247,22 +238,6 @@ class Encoder:
         )
 
 
-def _coded(codes: Array, levels: list[Any], contrasts: Any) -> Any:
-    shown = [_SHIELD + v if str(v).startswith("__") else v for v in levels]
-    series = pd.Series(pd.Categorical.from_codes(codes, pd.Index(shown, dtype=object)))
-    return C(series, contrasts, levels=shown)
-
-
-def _is_flag(value: Any) -> bool:
-    return type(value) is np.ndarray and value.dtype == bool
-
-
-def _spans_intercept(value: Any) -> bool:
-    """Whether its columns sum to one, as the indicators of a factor's levels do."""
-    metadata = getattr(value, "__formulaic_metadata__", None)
-    return metadata.spans_intercept if metadata else _is_flag(value)
-
-
 def _check_margins(terms: list[Factors], factors: set[Expression]) -> None:
     """Refuse the likes of x:z + x:g, where R takes x for present and drops a level's slope."""
     for place, term in enumerate(terms):
@@ -275,39 +250,3 @@ def _check_margins(terms: list[Factors], factors: set[Expression]) -> None:
                     f"leave out the first level of {factor.label}, and other programs keep it. "
                     f"Add the term {term_label(margin)}."
                 )
-
-
-def _flag_as_factor(value: Any) -> Any:
-    """True and False are two levels. Where one column codes them, it has the flag's own name."""
-    if not _is_flag(value):
-        return value
-    return FactorValues(
-        {"False": 1.0 - value, "True": 1.0 * value},
-        kind="numerical",
-        spans_intercept=True,
-        drop_field="False",
-        format_reduced="{name}",
-    )
-
-
-def _materialise(terms: list[Factors], values: dict[str, Any], rows: int) -> dict[Factors, Any]:
-    values = {f.label: _flag_as_factor(values[f.label]) for f in {f for t in terms for f in t}}
-    one = [algebra.Factor("1", eval_method="literal")]
-    formula = formulaic.SimpleFormula(
-        [
-            algebra.Term([algebra.Factor(f.label, eval_method="lookup") for f in term] or one)
-            for term in terms
-        ],
-        _ordering="none",
-    )
-    materializer = PandasMaterializer(pd.DataFrame(index=range(rows)), context=values)
-    try:
-        matrix = materializer.get_model_matrix(formula, output="numpy", na_action="ignore")
-    except (FormulaicError, ValueError, TypeError) as error:
-        labels = listing(term_label(term) for term in terms if term)
-        raise DataError(f"The terms {labels} cannot be encoded: {error}") from error
-    columns = iter(np.asarray(matrix).T)
-    return {
-        term: {name: next(columns) for name in encoded.columns}
-        for term, encoded in zip(terms, matrix.model_spec.structure, strict=True)
-    }

@@ -49,7 +49,10 @@ def softplus(x: Array) -> Array:
 
 def sigmoid(x: Array) -> Array:
     """1 / (1 + e⁻ˣ), several times faster than `scipy.special.expit`."""
-    return np.asarray(1 / (1 + np.exp(-x)))
+    found = np.asarray(np.negative(x, dtype=np.result_type(x, 1.0)))
+    np.exp(found, out=found)
+    found += 1
+    return np.divide(1, found, out=found)
 
 
 def _log1mexp(x: Array) -> Array:

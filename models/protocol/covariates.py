@@ -58,21 +58,25 @@ class Averaging:
 
     def __init__(self, rows: Rows, population: Population) -> None:
         self.rows, self.count = rows, int(population.cells.max()) + 1
-        self.cells, self.weights = (x[rows.usable] for x in population[1:])
-        self.lost = np.bincount(population.cells, ~rows.usable) > 0
+        usable = slice(None) if rows.usable.all() else rows.usable
+        self.cells, self.weights = population.cells[usable], population.weights[usable]
+        self.lost = np.bincount(population.cells[~rows.usable], minlength=self.count) > 0
         """Which cells have rows that cannot be predicted."""
 
     def sums(self, values: Array) -> Array:
         """By cell."""
         return np.bincount(self.cells, values, self.count)
 
-    def matrix(self) -> sparse.csr_array:
+    @cached_property
+    def matrix(self) -> sparse.csc_array:
         """From rows to cells."""
         parts = self.weights, self.cells, np.arange(len(self.cells) + 1)
-        return sparse.csc_array(parts, (self.count, len(self.cells))).tocsr()
+        return sparse.csc_array(parts, (self.count, len(self.cells)))
 
     def weighted(self, values: Callable[[Array], Array], draws: int) -> Array:
         """Each cell's sum of the `values` of some rows, taken so few at a time that they fit."""
+        if len(self.cells) * draws <= self.rows.block:
+            return np.asarray(self.matrix @ values(np.arange(len(self.cells))))
         order, found = np.argsort(self.cells, kind="stable"), np.zeros((self.count, draws))
 
         def block(part: slice) -> tuple[Array, Array]:
@@ -91,7 +95,7 @@ class Averaging:
     def means(self, theta: Array, k: int) -> Array:
         """A row for each cell, and a column for each θ."""
         if self.rows.linear:
-            return self.rows.sums(theta, self.matrix())
+            return self.rows.sums(theta, self.matrix)
         return self.weighted(lambda which: self.rows.means(theta, which, k), len(theta))
 
 

@@ -116,6 +116,11 @@ class Rows(ABC):
     def means(self, theta: Array, which: Array, k: int) -> Array:
         return self.mean(self.linked_mean(theta, which, k), which, k)
 
+    def gradient(self, theta: Array, k: int, weights: Any) -> tuple[Array, Array]:
+        """At one θ: the places in which the means' derivatives are cheap, and those summed by a
+        sparse matrix with a column for each usable row. A place may come twice."""
+        return np.zeros(0, int), np.zeros((weights.shape[0], 0))
+
     def sums(self, theta: Array, weights: Any) -> Array:
         """Of `linear` means, by a sparse matrix that has a column for each usable row."""
         raise NotImplementedError

@@ -115,18 +115,22 @@ class Recipe:
         self, frame: pd.DataFrame, fitted: pd.DataFrame, names: Iterable[str]
     ) -> pd.DataFrame:
         """Columns of new rows, in the types that they had in fitting."""
-        columns = {}
+        columns, dtypes = {}, dict(zip(fitted.columns, fitted.dtypes, strict=True))
         for name in names:
-            values = tables.column(frame, name)
+            values, factor = (
+                tables.column(frame, name),
+                isinstance(dtypes[name], pd.CategoricalDtype),
+            )
             labels = self.formula.predictors.get(name) and values.dtype.kind not in "iufb"
-            if tables.is_factor(fitted[name]) or labels:
-                columns[name] = tables.as_factor(values)
+            if factor or labels:
+                clean = factor and values.dtype is dtypes[name]
+                columns[name] = values if clean else tables.as_factor(values)
                 continue
             columns[name] = tables.read_numbers(values)
-            if fitted[name].dtype == "boolean":
+            if isinstance(dtypes[name], pd.BooleanDtype):
                 flags = columns[name].isin([0, 1]) | columns[name].isna()
                 tables.refuse_rows(~flags.to_numpy(), values, "the fit had True or False here")
                 columns[name] = columns[name].astype("boolean")
-        conformed = pd.DataFrame(columns, frame.index, copy=False)
+        conformed = pd.DataFrame({k: x.array for k, x in columns.items()}, frame.index, copy=False)
         conformed.attrs = fitted.attrs
         return conformed

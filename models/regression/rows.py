@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from copy import copy
 from functools import partial
 from typing import Any
@@ -140,7 +141,13 @@ class RegressionRows(Rows):
 
     def _arguments(self, theta: Array, which: Array, mean: bool = False) -> list[Array]:
         predictors = with_lookups(self.predictors, self._for_mean if mean else self._for_outcome)
-        return [predictor(theta, which, by_row=True) for predictor in predictors]
+        run = (
+            len(which) > 1000
+            and which[-1] - which[0] + 1 == len(which)
+            and (np.diff(which) > 0).all()
+        )
+        rows = slice(which[0], which[-1] + 1) if run else which  # which copies nothing
+        return [predictor(theta, rows, by_row=True) for predictor in predictors]
 
     def _log_density(self, theta: Array, which: Array, y: Array, arguments: list[Array]) -> Array:
         if (cutpoints := self._structure.cutpoints) is not None:
@@ -190,18 +197,40 @@ class RegressionRows(Rows):
     def linked_mean(self, theta: Array, which: Array, k: int) -> Array:
         return self._averaged(theta, which, k, self._arguments(theta, which, mean=True))
 
-    def latent_slopes(self, theta: Array, which: Array, k: int, linked: bool) -> Any:
-        size = len(self._structure.parameters)
-        if self.places is None or len(self.places) == size:
-            return None
+    def _by_argument(
+        self, theta: Array, which: Array, k: int, wanted: Iterable[int], linked: bool
+    ) -> dict[int, Array]:
+        """At one θ, each row's derivative of the mean, or the `linked` mean, in some arguments."""
         arguments, slopes = self._arguments(theta, which, mean=True), {}
-        for place in {place for place, _ in self._for_mean}:
-            step, ends = 1e-5 * (1 + np.abs(arguments[place])), []
+        for place in wanted:
+            if self.linear:
+                slopes[place] = np.full(len(which), 1.0 * (place == 0))
+                continue
+            step, ends = 1e-5, []
             for sign in (1, -1):
                 moved = [x + sign * step if a == place else x for a, x in enumerate(arguments)]
                 end = self._averaged(theta, which, k, moved)
                 ends.append(end if linked else self.mean(end, which, k))
             slopes[place] = np.where(ends[0] == ends[1], 0, np.subtract(*ends) / (2 * step))[:, 0]
+        return slopes
+
+    def gradient(self, theta: Array, k: int, weights: Any) -> tuple[Array, Array]:
+        """In the coefficients, by the chain rule."""
+        family = self._family
+        own = {
+            a: x
+            for a, x in enumerate(self.predictors)
+            if isinstance(x, Linear) and family.mean_reads(a)
+        }
+        slopes = self._by_argument(theta, np.arange(weights.shape[1]), k, own, False)
+        places = np.concatenate([np.r_[x.places] for x in own.values()])
+        return places, np.hstack([x.column_sums(weights, slopes[a]) for a, x in own.items()])
+
+    def latent_slopes(self, theta: Array, which: Array, k: int, linked: bool) -> Any:
+        size = len(self._structure.parameters)
+        if self.places is None or len(self.places) == size:
+            return None
+        slopes = self._by_argument(theta, which, k, {place for place, _ in self._for_mean}, linked)
         values = np.concatenate([slopes[a] * own.values[which] for a, own in self._for_mean])
         places = np.concatenate([own.places[which] for _, own in self._for_mean])
         rows, fitted = np.resize(np.arange(len(which)), len(places)), places < len(self.places)

@@ -68,12 +68,16 @@ class Linear:
             eta += values[rows] * theta[:, places[rows]]
         return eta.T if by_row else eta
 
+    def column_sums(self, weights: Any, factors: Array | float = 1.0) -> Any:
+        """Of X's rows times their `factors`, by a sparse matrix that has a column for each."""
+        if weights.shape[0] < 16:  # for so few, a dense product is quicker
+            return (weights.toarray() * factors) @ self.matrix.T
+        found = weights.multiply(factors).tocsr() @ self.matrix.T
+        return found.toarray() if sparse.issparse(found) else found
+
     def sums(self, theta: Array, weights: Any) -> Array:
-        """Of η, by a sparse matrix that has a column for each row; a column for each θ."""
-        by_column = (
-            weights.toarray() @ self.matrix.T if weights.shape[0] == 1 else weights @ self.matrix.T
-        )
-        found = by_column @ theta[:, self.places].T
+        """The same of η, with a column for each θ."""
+        found = self.column_sums(weights) @ theta[:, self.places].T
         if self.offset is not None:
             found += (weights @ self.offset)[:, None]
         for places, values in self.lookups:
