@@ -1,4 +1,4 @@
-"""Means, effects, derived quantities, tests and residuals of regressions, against other programs."""
+"""Means, effects, derived quantities, tests and residuals of regressions."""
 
 import tracemalloc
 

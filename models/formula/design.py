@@ -208,8 +208,8 @@ class Encoder:
         named = [(name, term) for term in terms for name in weights[term][0]]
         matrix, first = np.empty((len(named), rows)), 0
         for term in (term for term in terms if weights[term][0]):
-            names, own = weights[term]
-            fill(matrix[first : first + len(names)], own, [features[f.label] for f in term])
+            names, values = weights[term]
+            fill(matrix[first : first + len(names)], values, [features[f.label] for f in term])
             first += len(names)
         return Design(matrix, tuple(name for name, _ in named), tuple(term for _, term in named))
 

@@ -87,7 +87,7 @@ class Averaging:
             sums = sparse.csr_array((weights, everyone[: len(own)], np.append(starts, len(own))))
             return cells[starts], sums @ values(own)
 
-        everyone, blocks = np.arange(len(order)), slices(len(order), self.rows.block / draws)
+        everyone, blocks = np.arange(len(order)), slices(len(order), self.rows.block / 2 / draws)
         for cells, sums in in_threads(block, blocks, len(order) * draws):
             found[cells] += sums
         return found

@@ -49,7 +49,8 @@ class Clusters:
         if not nested or self._structure.absorbed:
             raise ModelError(
                 "Crossed groupings tie all rows together, which leaves robust errors no "
-                "independent clusters. Keep one grouping or nested ones, or drop robust= and cluster=."
+                "independent clusters. Keep one grouping or nested ones, or drop robust= and "
+                "cluster=."
             )
         outermost = self.groupings[-1]
         if (self.of(outermost.codes)[outermost.codes] != self.codes).any():

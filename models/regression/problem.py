@@ -156,7 +156,10 @@ class RegressionProblem(Problem):
 
     def observed(self) -> tuple[dict[str, tuple[tuple[str, ...], Array]], Rows | None]:
         y = self.structure.response.y.astype(int if self.structure.family.discrete else float)
-        return {observed_name(self.structure): (("observation",), y)}, self.rows(None, scored=True)
+        rows = (
+            self.rows(None, scored=True) if self.sandwich is None else None
+        )  # or LOO would mislead
+        return {observed_name(self.structure): (("observation",), y)}, rows
 
     def review(self, theta: Array) -> tuple[Finding, ...]:
         return (*overdispersion(self.structure, theta), *constant_outcome(self.structure))

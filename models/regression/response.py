@@ -83,7 +83,7 @@ class Response:
         if recipe.precision:
             name = next(own.name for own in family.auxiliaries if own.power)
             notes.append(
-                f"A row's variance is divided by its {recipe.precision}; {name} holds where that is 1."
+                f"Variances are divided by {recipe.precision}; {name} holds where that is 1."
             )
         frequencies = tables.numbers_or_ones(frame, recipe.weights)
         return Outcome(
