@@ -65,7 +65,7 @@ def posterior(problem: Problem, sampling: Sampling, seed: int | None) -> Result:
             sample = by_compound_steps(problem, plan, sampling, rng)
 
     if problem.sandwich is not None:
-        theta, findings = problem.sandwich.rescaled(sample.flat), sample.findings
+        theta, findings = problem.sandwich.rescaled(sample.flat, rng), sample.findings
         chains = theta.reshape(sample.chains.shape)
         sample = Sample.checked(problem, sample.sampler, chains, sample.recorded, rng)
         sample.findings = findings

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
 
 from triptych.errors import Finding
 from triptych.inference.predicting.forecast import Forecast
@@ -21,6 +24,19 @@ class Result(ABC):
     @abstractmethod
     def table(self, level: float, places: Array | None = None) -> dict[str, Array]:
         """`estimate`, `sd`, `lower`, `upper` and more: of the parameters shown, or at `places`."""
+
+    @cached_property
+    def edf(self) -> Array | None:
+        """By parameter shown, NaN for all but the sds of curves; None without any."""
+        if (curves := self.problem.curves) is None:
+            return None
+        found = np.full(self.problem.layout.size, np.nan)
+        found[curves.places] = curves.edf(self.predicting())
+        return found[self.problem.layout.shown]
+
+    def predicting(self) -> Array:
+        """Finite values of θ that stand for the result, a row for each."""
+        return self.draws().reshape(-1, self.problem.layout.size)
 
     @abstractmethod
     def forecast(self, rows: Rows) -> Forecast: ...
@@ -42,4 +58,4 @@ class Estimate(Result):
     """One θ."""
 
     log_likelihood: float
-    free_parameters: int
+    free_parameters: float

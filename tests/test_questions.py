@@ -367,3 +367,30 @@ def test_the_printout_has_every_interval_within_100_columns(name, factor):
     ends = [[*map(float, own)] for own in written if len(own) == 2 and own[0][-1].isdigit()]
     table = fits.summary().loc[:, (slice(None), ["lower", "upper"])].stack("method")
     assert (np.ptp(table.to_numpy(), axis=1) / 50 > abs(ends - table.to_numpy()).T).all()
+
+
+def test_totals_of_many_uncertain_means_are_centred_on_the_estimate():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"y": rng.poisson(2, 400), "f": np.arange(400) // 4})
+    data.loc[data["f"] == 0, "y"] = 0  # a separated level, which stays at its limit
+    draws = tp.fit_ml(tp.Regression("y ~ C(f)", "poisson"), data).simulate(
+        draws=4000, seed=1, of="mean"
+    )
+    assert (draws[:4] == 0).all(axis=None)
+    total = data["y"].sum()
+    assert_allclose([draws.sum().mean(), draws.sum().std()], [total, total**0.5], atol=2.5)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_an_effect_held_at_a_bound_is_not_certain(family):
+    data = line().assign(y=lambda d: np.floor(np.exp(-d["y"] / 3)))
+    model = tp.Regression("y ~ x + z", family, priors={"x": tp.Prior("HalfNormal", sigma=1)})
+    fit = tp.fit_ml(model, data)
+    assert fit.effects("x").iloc[0, 1:].isna().all() and fit.effects("z").notna().all(axis=None)
+    assert fit.test().loc["x", "p_value"] == pytest.approx(1, abs=1e-3)
+
+
+def test_a_column_may_be_called_effect():
+    fit = tp.fit_ml(tp.Regression("y ~ x + effect"), line().rename(columns={"g": "effect"}))
+    assert fit.effects("x", by="effect").index.names == ["`effect`", "effect"]
+    assert len(fit.plot_effects("x", by="effect").axes[0].get_yticks()) == 3

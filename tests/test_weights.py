@@ -328,3 +328,26 @@ def test_what_has_no_meaning_is_refused(formula, options, words):
         tp.fit_ml(
             tp.Regression(formula, **options), panel().assign(one=1, year=lambda d: d.index % 5)
         )
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_means_over_an_absorbed_factor_are_robust_too(family, monkeypatch):
+    rng = np.random.default_rng(0)
+    data = panel(300, 4).assign(day=rng.integers(0, 50, 1200))
+    data["y"] = rng.poisson(np.exp(1.5 + rng.normal(0, 0.5, 50)[data["day"]]))
+    model = tp.Regression("y ~ x + C(firm)", family, cluster="day")
+    expected = tp.fit_ml(model, data).means()["sd"].item()
+    monkeypatch.setattr(tp.limits, "LEVELS", 50)
+    table = tp.fit(model, data, seed=1, draws=500).means()
+    assert_allclose(table.xs("sd", axis=1, level=1), expected, 0.2)
+    assert_allclose(table.xs("estimate", axis=1, level=1), data["y"].mean(), 0.01)
+
+
+def test_robust_errors_do_not_narrow_an_arm_without_events():
+    data = pd.DataFrame({"arm": ["a"] * 40 + ["b"] * 40, "y": [1] * 8 + [0] * 72})
+    usual, robust = (
+        tp.fit(tp.Regression("y ~ arm", "bernoulli", robust=flag), data, seed=1).means("arm")
+        for flag in (False, True)
+    )
+    ends = ("b", (["map", "bayes"], "upper"))
+    assert_allclose(robust.loc[ends], usual.loc[ends], 0.15)

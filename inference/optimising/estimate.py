@@ -10,7 +10,7 @@ from triptych.inference.optimising.point import PointEstimate
 from triptych.inference.optimising.satterthwaite import satterthwaite
 from triptych.models.newton import covariance_root
 from triptych.models.numerics.arrays import Array
-from triptych.models.protocol.density import Density, Latent, Method, with_latent
+from triptych.models.protocol.density import Density, Latent, Method, Smoothing, with_latent
 from triptych.models.protocol.problem import Problem
 
 _FAR = 1e6  # a margin at which every link has reached its limit
@@ -137,7 +137,9 @@ def estimate(
     if density.latent and (own := density.latent.covariance_root(optimum.point)) is not None:
         root = np.hstack([root, own])
     latent = density.latent or Latent()
-    reported, limits = theta.copy(), {**limits, **degeneracy.limits, **latent.limits}
+    smoothing = density.smoothing(optimum.point, layout.size) or Smoothing(root[:, :0], {}, 0)
+    root, reported = np.hstack([root, smoothing.root]), theta.copy()
+    limits = {**limits, **degeneracy.limits, **latent.limits, **smoothing.limits}
     reported[list(limits)] = list(limits.values())
     known = ~np.isin(np.arange(layout.size), list(limits))
     if density.kinks is not None:
@@ -161,7 +163,7 @@ def estimate(
         np.ascontiguousarray(root),
         _padded(null_space, layout.size),
         np.inf if unbounded else float(height),
-        density.size + latent.count,
+        density.size + latent.count - smoothing.saved,
         theory,
         (*degeneracy.findings, *latent.findings, *findings, *problem.review(theta)),
         None if unbounded else satterthwaite(density, mode),

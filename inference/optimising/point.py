@@ -38,7 +38,7 @@ class PointEstimate(Estimate):
     null_space: Array
     """Directions in θ, as rows, that the data cannot see."""
     log_likelihood: float
-    free_parameters: int
+    free_parameters: float
     residual_theory: ResidualTheory | None
     findings: tuple[Finding, ...]
     satterthwaite: Satterthwaite | None = None
@@ -75,12 +75,11 @@ class PointEstimate(Estimate):
 
     def _among_latent(self, places: Array) -> Any:
         """Their slopes in the latent variables, if any is one whose variance is not in `root`."""
-        shown = self.problem.layout.shown
-        if shown[places].all() or self._variances is None:
+        first = np.flatnonzero(self.problem.layout.shown).max(initial=-1) + 1
+        if not len(rows := np.flatnonzero(places >= first)) or self._variances is None:
             return None
-        rows, hidden = np.flatnonzero(~shown[places]), np.count_nonzero(~shown)
-        columns = places[rows] - (len(shown) - hidden)
-        return sparse.csr_array((np.ones(len(rows)), (rows, columns)), (len(places), hidden))
+        shape = len(places), len(self.theta) - first
+        return sparse.csr_array((np.ones(len(rows)), (rows, places[rows] - first)), shape)
 
     def _wald(self, own: Uncertainty, places: Array, tails: Array) -> Array:
         """The sd, the ends and the p-value of zero, on a log or logit scale where θ is bounded."""
@@ -99,6 +98,8 @@ class PointEstimate(Estimate):
         layout = self.problem.layout
         top = self.reported == layout.upper
         edge = np.flatnonzero(layout.shown & ~self.known & (top | (self.reported == layout.lower)))
+        if (curves := self.problem.curves) is not None:
+            edge = np.setdiff1d(edge, curves.places)
         if not (len(edge) and np.isfinite(self.log_likelihood)):
             return {}
         if level not in self._profiles:
@@ -118,7 +119,8 @@ class PointEstimate(Estimate):
             found = np.where(own.root.any(axis=1), self._wald(own, chosen, tails), found)
         if places is None and (theory := self.residual_theory) is not None:
             squares = theory.divisor * self.theta[theory.sigma] ** 2
-            found[1:3, theory.sigma] = np.sqrt(squares / special.chdtri(theory.df, tails))
+            own_place = np.searchsorted(chosen, theory.sigma)
+            found[1:3, own_place] = np.sqrt(squares / special.chdtri(theory.df, tails))
         layout = self.problem.layout
         for i, j in enumerate(chosen) if places is None and not self.before_format_3 else ():
             if layout.groups[j] and 0 < found[0, i] < 1e6 * self.theta[j]:
@@ -128,6 +130,9 @@ class PointEstimate(Estimate):
                 found[1:3, i] = np.clip(ends, layout.lower[j], layout.upper[j])
         for j, pair in self._boundary_ends(level).items() if places is None else ():
             found[1:3, np.searchsorted(chosen, j)] = pair
+        if places is None and (curves := self.problem.curves) and np.isfinite(self.log_likelihood):
+            ends = curves.intervals(self.theta, self.method, level)
+            found[1:3, np.searchsorted(chosen, curves.places)] = ends
         names = "sd", "lower", "upper", *["p_value"] * (places is None and self.method == "ml")
         return {"estimate": self.reported[chosen]} | dict(zip(names, found, strict=False))
 
@@ -170,7 +175,9 @@ class PointEstimate(Estimate):
         ):
             return np.nan, q, np.nan
         scales = np.linalg.norm(slopes, axis=1)
-        if np.linalg.matrix_rank(slopes / scales[:, None], 1e-6) < q:  # as with too few clusters
+        if (
+            not scales.all() or np.linalg.matrix_rank(slopes / scales[:, None], 1e-6) < q
+        ):  # as with too few clusters
             return np.nan, q, np.nan
         statistic = np.square(np.linalg.lstsq(slopes / scales[:, None], values / scales)[0]).sum()
         nu = np.broadcast_to(own.df(np.linalg.svd(slopes, full_matrices=False)[2], None), q)
@@ -181,7 +188,12 @@ class PointEstimate(Estimate):
     def forecast(self, rows: Rows) -> Forecast:
         diverges = bool(np.isinf(self.reported).any())
         small = self._of_coefficients(rows.places)
-        return PlugIn(rows, self._uncertainty, small, self.null_space, diverges)
+        return PlugIn(
+            rows, self._uncertainty, small, self.null_space, diverges, not self.known.all()
+        )
+
+    def predicting(self) -> Array:
+        return self.theta[None]
 
     def draws(self) -> Array:
         return self.reported[None, None]

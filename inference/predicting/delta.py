@@ -63,6 +63,8 @@ class Delta:
 
     whole: Uncertainty
     of_coefficients: Uncertainty | None = None
+    limiting: bool = False
+    """Whether some parameter is held at a bound or a kink, and so only seems to be certain."""
 
     @cached_property
     def directions(self) -> Array:
@@ -140,6 +142,9 @@ class Linearised(Uncertain):
         for own, by in ((self, by_a), (other, by_b)):
             slopes[:, : own.slopes.shape[1]] += by * own.slopes
             parts += [] if own.latent is None else [own.latent.multiply(by).tocsr()]
+        if self.delta.limiting:
+            sizes = np.abs(by_a * self.slopes).max(axis=1, initial=0)
+            slopes[np.abs(slopes).max(axis=1, initial=0) < 1e-9 * sizes] = 0
         latent = sum(parts[1:], parts[0]) if parts else None
         if latent is not None:
             latent = latent.multiply(abs(latent) > 1e-9 * abs(parts[0])).tocsr()
@@ -150,7 +155,8 @@ class Linearised(Uncertain):
         """The centre of the interval, the standard error, and its degrees of freedom."""
         shift, slopes, df = self.delta.chosen(self.slopes, self.latent)
         sd = self.delta.whole.error(slopes, self.latent)
-        return self.estimate + shift, np.where(np.isfinite(self.estimate), sd, np.nan), df
+        known = np.isfinite(self.estimate) & ~(self.delta.limiting & (sd == 0))
+        return self.estimate + shift, np.where(known, sd, np.nan), df
 
     def _unbounded(self, within: Range) -> tuple[Array, Array]:
         """The centre and the standard error on the scale of the link."""
@@ -174,4 +180,5 @@ class Linearised(Uncertain):
         return np.where(beyond, self.estimate > value, special.stdtr(self._errors[2], t))
 
     def p_value(self, null: float, within: Range) -> Array:
-        return np.asarray(2 * special.stdtr(self._errors[2], -np.abs(self._t(null, within))))
+        _, sd, df = self._errors
+        return np.where(sd > 0, 2 * special.stdtr(df, -np.abs(self._t(null, within))), np.nan)

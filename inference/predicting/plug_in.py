@@ -31,11 +31,12 @@ class PlugIn(Mixture):
         of_coefficients: Uncertainty | None,
         null_space: Array,
         diverges: bool,
+        limiting: bool = False,
     ) -> None:
         super().__init__(rows, whole.centre[None])
         self._whole, self._null_space, self._diverges = whole.of(rows.places), null_space, diverges
         self._of_coefficients = of_coefficients or self._whole
-        self._delta = Delta(self._whole, of_coefficients)
+        self._delta = Delta(self._whole, of_coefficients, limiting)
         self._estimate = self._typical(self.draws)
         self.draws = np.broadcast_to(
             self.draws, (_POPULATION if rows.unseen else 1, self.draws.size)
@@ -118,7 +119,8 @@ class PlugIn(Mixture):
         return Linearised(middle, np.hstack([found.slopes, spread]), latent, self._delta)
 
     def sample_means(self, draws: int, rng: Random) -> list[Array]:
-        """About the estimate, as the delta method has it: jointly t on the scale of the link."""
+        """As the delta method has them: jointly t on the scale of the link. Each row is shifted
+        there so that its draws average to its estimate, or else totals would be biased."""
         rows, variances = self.rows, self._whole.variances()
         found = super().sample_means(draws if rows.drawn_mean else 1, rng)
         found = [np.broadcast_to(x, (len(x), draws)).copy() for x in found]
@@ -142,8 +144,12 @@ class PlugIn(Mixture):
                     nu = min(np.median(np.nan_to_num(df, nan=np.inf)), 1e12)
                     scale = np.sqrt(nu / rng.chisquare(nu, draws))
                 top = 1.0 if tops is None else tops[which, None]
-                slope = top * link.slope(link(own.estimate[:, None] / top))
-                change = (shift[:, None] + noise * scale) / slope
+                linked = link(own.estimate[:, None] / top)
+                slope = top * link.slope(linked)
+                variance = (self._whole.error(slopes, latent)[:, None] / slope) ** 2
+                bend = np.log(link.slope(linked + 1e-3) / link.slope(linked - 1e-3)) / 2e-3
+                change = (shift[:, None] + noise * scale) / slope - bend * variance / 2
+                change[~np.isfinite(linked[:, 0]) | (slope[:, 0] == 0)] = 0  # a separated row
                 means[part] = top * link.inverse(link(means[part] / top) + change)
         return list(np.array(found) / np.sum(found, axis=0)) if rows.classes else found
 

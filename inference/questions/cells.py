@@ -112,6 +112,9 @@ class Cells:
             pd.DataFrame(keys | columns | {weights.name: weights}, copy=False)
         )
         self.findings, kept = table.findings, table.kept & (weights.to_numpy() > 0)
+        if (name := outcome.sampling_weights) and not tables.has_column(frame, name):
+            message = f"These rows have no column {name!r}, so they count equally."
+            self.findings += (Finding("unweighted", message),)
         frame = pd.DataFrame(columns, frame.index, copy=False)[kept]
         return frame, {name: x[kept] for name, x in keys.items()}, weights.to_numpy()[kept]
 
@@ -140,6 +143,8 @@ class Cells:
         cell, *places = np.indices(shape).reshape(len(shape), -1)
         parts = [labels[cell] for labels in self._labels]
         parts += [pd.Index(x, name=name)[i] for (name, x), i in zip(levels, places, strict=True)]
+        for own in (own for own in parts[: len(self.named)] if own.name in inner):
+            own.name = f"`{own.name}`"
         return parts[0] if len(parts) == 1 else pd.MultiIndex.from_arrays(parts)
 
 

@@ -27,13 +27,16 @@ def _hypotheses(problem: Problem, term: Any) -> dict[str, list[str]]:
     """By label, the terms to drop together. None of them is part of a term that stays."""
     terms = problem.terms
     if not terms:
-        raise ModelError("This model has no term that could be left out.")
+        raise ModelError("This model has no term that can be tested.")
     if term is None:
         return {name: [name] for name, own in terms.items() if not own.within}
     loose, names = {"".join(name.split()): name for name in terms}, []
     for name in listed(term) or [term]:
         if (squeezed := "".join(str(name).split())) not in loose:
-            raise ModelError(f"There is no term {name!r} to test. {choices(name, terms)}")
+            raise ModelError(
+                f"There is no test of {name!r}. Group terms, series and factors of thousands of "
+                f"levels have none. {choices(name, terms)}"
+            )
         names.append(loose[squeezed])
     if others := [
         *dict.fromkeys(t for name in names for t in terms[name].within if t not in names)
@@ -55,9 +58,17 @@ def _by_ml(result: Estimate, names: Sequence[str], findings: list[Finding]) -> l
     problem = result.problem
     if isinstance(result, PointEstimate) and all(problem.terms[name].wald for name in names):
         F, df, denominator = result.wald(_places(problem, names))
-        if np.isfinite(denominator):
+        if np.isfinite(F) and np.isfinite(denominator):
             return [F, df, denominator, special.fdtrc(df, denominator, F)]
-        return [F * df, df, denominator, special.chdtrc(df, F * df)]
+        if np.isfinite(F) or not df:
+            return [F * df, df, denominator, special.chdtrc(df, F * df)]
+        if problem.sandwich is not None or problem.outcome.restriction or problem.curves:
+            message = (
+                f"{' + '.join(names)} has no test: a coefficient is infinite or on a bound, or "
+                "there are too few clusters for so many."
+            )
+            findings.append(Finding("no_estimate", message))
+            return [np.nan, df, np.nan, np.nan]
     smaller = maximum_likelihood(problem.without(names, False), inner=True)
     findings += [
         Finding(f.code, f"(without {' + '.join(names)}) {f.message}")

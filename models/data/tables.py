@@ -241,8 +241,8 @@ def _refuse_dates(values: pd.Series, bad: Array) -> None:
     refuse_rows(
         bad,
         values,
-        "dates and durations have no unit to fit in. Turn them into numbers, such as days since "
-        f"a start, or write C({values.name}) for a level each",
+        "a date, time or duration cannot stand here. Turn it into a number, such as days since a "
+        f"start, or write C({values.name}) for a level each",
     )
 
 
@@ -266,7 +266,12 @@ def _read_text(values: pd.Series) -> pd.Series:
         return few and words < hits == len(stated) - words
 
     if mostly(_DATE, few=True):
-        _refuse_dates(values, rows(map(_DATE.fullmatch, levels)))
+        refuse_rows(
+            rows(map(_DATE.fullmatch, levels)),
+            values,
+            f"these dates are text. Convert them with pd.to_datetime(data[{values.name!r}]), adding "
+            f"dayfirst=True if the day comes first; or write C({values.name}) for a level each",
+        )
     if mostly(_NUMBER, few=True) or mostly(_MEASURE, few=False):
         unreadable = pd.to_numeric(pd.Series(levels), errors="coerce").isna()
         refuse_rows(

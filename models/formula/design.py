@@ -173,7 +173,9 @@ class Encoder:
             value = np.asarray(value, dtype=float)
         features = Features.of_numbers(value)
         if not expression.is_column:
-            self._finite(expression, np.transpose(features.columns))
+            self._finite(
+                expression, value if type(value) is np.ndarray else np.transpose(features.columns)
+            )
         return features
 
     def _check_levels(self, label: str, column: str, count: int) -> None:
@@ -201,6 +203,11 @@ class Encoder:
         for factor in (term[0] for term in terms if len(term) == 1 and term[0] not in meeting):
             if (own := features[factor.label]).is_number or (own.is_flag and () in terms):
                 weights[factor,] = [factor.label], np.eye(len(own.names))[-1:]
+            elif factor.function == "s":
+                weights[factor,] = (
+                    [f"{factor.label}[{j}]" for j in range(len(own.names))],
+                    np.eye(len(own.names)),
+                )
         rest = [term for term in terms if term not in weights]
         if self._first:
             _check_margins(rest, {f for f in factors if features[f.label].spans_intercept})

@@ -19,7 +19,8 @@ from formulaic.transforms import TRANSFORMS
 
 from triptych import limits
 from triptych.errors import DataError, ModelError, TriptychError, choices
-from triptych.models.data import tables
+from triptych.models.data import dates, tables
+from triptych.models.formula import calendar, splines
 from triptych.models.formula.arithmetic import Reader
 from triptych.models.formula.tokens import spelt
 from triptych.models.numerics.arrays import Array
@@ -37,7 +38,8 @@ _CONTRASTS = {
         for name in ("treatment", "sum", "helmert", "diff", "poly")
     },
 }
-_FUNCTIONS = ("I", "C", "offset", *_STATEFUL, *_NUMPY, *_CONTRASTS)
+_CALENDAR = ("weekday", "month")
+_FUNCTIONS = ("I", "C", "offset", "s", "fourier", *_CALENDAR, *_STATEFUL, *_NUMPY, *_CONTRASTS)
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -94,16 +96,42 @@ class Expression:
 
     @property
     def learns(self) -> bool:
-        return any(_called(node) in _STATEFUL for node in ast.walk(self.tree))
+        return any(_called(node) in (*_STATEFUL, "s") for node in ast.walk(self.tree))
 
     @property
     def jumps(self) -> bool:
         """Whether it can be a step function of its columns."""
         steps = ast.Compare | ast.FloorDiv | ast.Mod
+        if self.function == "s":  # whose `by` is a factor of its own
+            return any(own.jumps for own in self.inputs)
         return any(
-            isinstance(n, steps) or _called(n) in ("floor", "ceil", "C")
+            isinstance(n, steps) or _called(n) in ("floor", "ceil", "C", *_CALENDAR)
             for n in ast.walk(self.tree)
         )
+
+    @property
+    def inputs(self) -> list[Expression]:
+        """Of a call: its arguments that have no keyword."""
+        assert isinstance(self.tree, ast.Call)
+        return [_part(node) for node in self.tree.args]
+
+    @property
+    def centred(self) -> Expression:
+        name = (
+            ast.Name(f"`{self.tree.id}`")
+            if isinstance(self.tree, ast.Name) and not self.tree.id.isidentifier()
+            else self.tree
+        )
+        return _part(ast.Call(ast.Name("center"), [name], []))
+
+    def keyword(self, name: str) -> Expression | None:
+        assert isinstance(self.tree, ast.Call)
+        return next((_part(own.value) for own in self.tree.keywords if own.arg == name), None)
+
+    @property
+    def straight(self) -> list[Expression]:
+        """Of a smooth: the inputs in which it has a straight part, as a cyclic one has not."""
+        return [] if self.keyword("period") else self.inputs
 
     def slope(self, x: Array) -> Array | None:
         """The derivative in its one column, if it is smooth and strictly monotone over `x`.
@@ -131,7 +159,15 @@ class Expression:
             raise
         except (TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
             raise DataError(f"{self.label} cannot be computed: {error}") from error
+        if dates.is_date(value):
+            return dates.days(value)
         return Factor(value) if isinstance(value, pd.Series) else value
+
+
+def _part(node: ast.expr) -> Expression:
+    if isinstance(node, ast.Name):
+        return column_expression(node.id.strip("`"))
+    return Expression(ast.unparse(node), node, _columns(node))
 
 
 def column_expression(name: str, label: str | None = None) -> Expression:
@@ -163,6 +199,12 @@ def _check(call: ast.Call) -> None:
         raise ModelError(f"A formula cannot call {name!r}. {remedy} {choices(name, _FUNCTIONS)}")
     if not call.args and _called(call) not in _CONTRASTS:
         raise ModelError(f"{name}() needs a column as its first argument.")
+    words = {word.arg for word in call.keywords}
+    if name == "s" and (len(call.args) + ("period" in words) > 2 or words - {"k", "by", "period"}):
+        raise ModelError(
+            f"{ast.unparse(call)} is not a smooth. Write s(x) or s(x, z), with k= for the size of "
+            "its basis, by= for a curve for each level, or, for one column, period= for a cycle."
+        )
     if any(str(word.arg).startswith(("_", "out")) for word in call.keywords):
         raise ModelError(f"{name}() was given an argument that it does not take.")
 
@@ -175,6 +217,8 @@ def _columns(node: ast.AST, inside_c: bool = False) -> dict[str, bool]:
     if isinstance(node, ast.Call):
         _check(node)
         children = [*node.args, *(word.value for word in node.keywords)]
+    if any(_called(child) == "s" for child in children):
+        raise ModelError("A smooth is a term of its own, and cannot be inside another call.")
     columns: dict[str, bool] = {}
     is_c = _called(node) == "C"
     for place, child in enumerate(children):
@@ -185,9 +229,18 @@ def _columns(node: ast.AST, inside_c: bool = False) -> dict[str, bool]:
 
 
 def _numbers(value: Any) -> Any:
+    if dates.is_date(value):
+        return dates.days(value)
     if isinstance(value, pd.Series):
         return tables.read_numbers(value).to_numpy()
     return value if np.iscomplexobj(value) else np.asarray(value, dtype=float)
+
+
+def _comparable(*pair: Any) -> tuple[Any, ...]:
+    """Beside a column of dates, text is a date."""
+    if not any(map(dates.is_date, pair)):
+        return pair
+    return tuple(_numbers(dates.read(pd.Series([x])) if isinstance(x, str) else x) for x in pair)
 
 
 def _evaluate(node: ast.expr, frame: pd.DataFrame, states: dict[str, Any]) -> Any:
@@ -201,7 +254,7 @@ def _evaluate(node: ast.expr, frame: pd.DataFrame, states: dict[str, Any]) -> An
             return [inner(item) for item in items]
         case ast.Name(id=name) if name.strip("`") in frame:
             values = frame[name.strip("`")]
-            if tables.is_factor(values):
+            if tables.is_factor(values) or dates.is_date(values):
                 return values
             return (
                 values.to_numpy(bool) if values.dtype.kind == "b" else _numbers(values.to_numpy())
@@ -215,16 +268,16 @@ def _evaluate(node: ast.expr, frame: pd.DataFrame, states: dict[str, Any]) -> An
                 _numbers(inner(node.left)), _numbers(inner(node.right))
             )
         case ast.Compare(ops=[ast.Eq() | ast.NotEq() as op]):
-            pair = inner(node.left), inner(node.comparators[0])
+            pair = _comparable(inner(node.left), inner(node.comparators[0]))
             if {type(side) for side in pair} == {str, np.ndarray}:
                 raise DataError(f"{ast.unparse(node)} compares numbers with text. Drop the quotes.")
             equal = np.asarray(pair[0] == pair[1])
             return equal if isinstance(op, ast.Eq) else ~equal
         case ast.Compare(ops=[op], comparators=[right]):
-            return _OPERATORS[type(op)](_numbers(inner(node.left)), _numbers(inner(right)))
+            return _OPERATORS[type(op)](*map(_numbers, _comparable(inner(node.left), inner(right))))
     assert isinstance(node, ast.Call)
     arguments = [inner(argument) for argument in node.args]
-    options = {str(word.arg): inner(word.value) for word in node.keywords}
+    options = {str(word.arg): inner(word.value) for word in node.keywords if word.arg != "by"}
     return _call(node, arguments, options, frame.index, states)
 
 
@@ -242,6 +295,13 @@ def _call(
     if name == "C":
         values = pd.Series(arguments[0], index, name=ast.unparse(node.args[0]).strip("`"))
         return Factor(tables.as_factor(values), *arguments[1:], **options)
+    if name in _CALENDAR:
+        return calendar.calendar_factor(name, ast.unparse(node), *arguments, **options)
+    if name == "fourier":
+        return calendar.fourier(_numbers(arguments[0]), *arguments[1:], **options)
+    if name == "s":
+        label, columns = ast.unparse(node), [*map(_numbers, arguments)]
+        return splines.basis(columns, states.setdefault(label, {}), label, **options)
     if name in _CONTRASTS:
         return _CONTRASTS[name](*arguments, **options)
     if name in _NUMPY:

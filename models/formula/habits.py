@@ -49,6 +49,8 @@ def _of_outcome(left: list[str], right: str) -> str | None:
     trials = f"trials={total!r}"
     if left[0] == "cbind" and total == others[0]:
         trials = f"trials= a column that holds {first} + {total}"
+    elif not total.isidentifier():
+        trials = f"trials= a column that holds {total}"
     return f"write {formula!r} with family='binomial' and {trials}"
 
 

@@ -87,7 +87,7 @@ class Features:
         keys = list(value) if isinstance(value, Mapping) else None
         flat = keys is None and np.ndim(value) == 1
         if keys is None:
-            columns = [*np.asarray(value, dtype=float).reshape(len(value), -1).T]
+            columns = [*np.ascontiguousarray(np.reshape(value, (len(value), -1)).T, dtype=float)]
         else:
             columns = [np.asarray(value[key], dtype=float) for key in keys]
 

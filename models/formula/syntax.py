@@ -10,7 +10,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, cast
 
 import formulaic
 from formulaic.errors import FormulaicError
@@ -48,6 +48,8 @@ class RightSide:
     groups: tuple[GroupTerm, ...]
     named: tuple[str, ...]
     """Every column that is written there, even if only to remove it."""
+    implied: tuple[Factors, ...] = ()
+    """The terms that are there only as the straight parts of smooths."""
 
     @property
     def products(self) -> list[Factors]:
@@ -81,6 +83,18 @@ class Formula:
         return columns | dict.fromkeys(self.groupings, True)
 
     @cached_property
+    def measured(self) -> set[str]:
+        """The columns that some term reads other than as a factor."""
+        factors = [f for side in self.sides for term in (*side.terms, side.offsets) for f in term]
+        factors += [f for side in self.sides for g in side.groups for term in g.terms for f in term]
+        return {
+            name
+            for f in (self.outcome, *factors)
+            for name, forced in f.columns.items()
+            if not forced
+        }
+
+    @cached_property
     def labels(self) -> set[str]:
         """The columns that only say which group a row is in, and are in no term besides."""
         factors = [f for side in self.sides for term in (*side.terms, side.offsets) for f in term]
@@ -112,6 +126,8 @@ def parse(text: str, reserved: frozenset[str]) -> Formula:
     (left, right), *rest = map(sides, _parts(text))
     refuse_habits(left, right)
     outcome, others = read_expression(left), {}
+    if outcome.function == "s":
+        raise ModelError("A smooth belongs on the right of the tilde.")
     if isinstance(outcome.tree, ast.Name):
         outcome = _column(outcome.tree.id, frozenset())
     for name, tokens in ((spelt(name), tokens) for name, tokens in rest):
@@ -152,6 +168,8 @@ def parse_right(tokens: list[str], reserved: frozenset[str]) -> RightSide:
     terms, offsets, groups = [], [], []
     for term in side.terms():
         extra = [f for f in term if f.label in side.groups or f.function == "offset"]
+        if len(term) > 1 and (smooth := next((f for f in term if f.function == "s"), None)):
+            raise ModelError(f"{smooth.label} cannot be part of an interaction. Use s(x, by=g).")
         if extra and len(term) > 1:
             raise ModelError(f"{extra[0].label} cannot be part of an interaction.")
         if not extra:
@@ -160,7 +178,40 @@ def parse_right(tokens: list[str], reserved: frozenset[str]) -> RightSide:
             offsets.append(term[0])
         else:
             groups += side.groups[term[0].label]
-    return RightSide(tuple(terms), tuple(offsets), tuple(dict.fromkeys(groups)), tuple(side.named))
+    terms, implied = _with_straight_parts(terms, reserved)
+    side_named, groups = tuple(side.named), list(dict.fromkeys(groups))
+    return RightSide(tuple(terms), tuple(offsets), tuple(groups), side_named, tuple(implied))
+
+
+def is_smooth(term: Factors) -> bool:
+    return bool(term) and term[0].function == "s"
+
+
+def _with_straight_parts(
+    written: list[Factors], reserved: frozenset[str]
+) -> tuple[list[Factors], list[Factors]]:
+    """s(x, by=g) is x * g, and then the product of its basis with g. Also the terms in x so added."""
+    terms, implied = [term for term in written if not is_smooth(term)], []
+    known, smooths = {frozenset(term) for term in terms}, []
+    for [smooth] in filter(is_smooth, written):
+        by, *lines = (
+            _column(own.label, reserved) if own and own.is_column else own
+            for own in (smooth.keyword("by"), *smooth.straight)
+        )
+        # Centred, so that the intercept is the curve's level, unless a term has it as it is.
+        lines = [
+            x
+            if x is None or any(x in term for term in written if not is_smooth(term))
+            else x.centred
+            for x in lines
+        ]
+        smooths.append((smooth, by) if by else (smooth,))
+        for term in [(by,), *((x,) for x in lines), *((x, by) for x in lines)]:
+            if None not in term and frozenset(term) not in known:
+                known.add(frozenset(term))
+                terms.append(own := cast(Factors, term))
+                implied += [own] * (term != (by,))
+    return sorted(terms, key=len) + smooths if smooths else written, implied
 
 
 def _column(token: str, reserved: frozenset[str]) -> Expression:
@@ -230,7 +281,7 @@ class Side:
         effects = type(self)(inside[: bars[0]], self._reserved)
         by = type(self)(inside[bars[0] + 1 :])
         terms, units = tuple(effects.terms()), [term for term in by.terms() if term]
-        offset = any(factor.function == "offset" for term in terms for factor in term)
+        offset = any(factor.function in ("offset", "s") for term in terms for factor in term)
         if effects.groups or by.groups or offset or not terms or not units:
             raise ModelError(f"{label} is not a group term such as (1 | g) or (1 + x | a/b).")
         self.groups[label] = [GroupTerm(terms, unit, inside[bars[0]] == "|") for unit in units]

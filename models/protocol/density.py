@@ -75,6 +75,17 @@ class Restriction(NamedTuple):
     """Of those, at a point."""
 
 
+class Smoothing(NamedTuple):
+    """What a choice of smoothness adds to an estimate."""
+
+    root: Array
+    """Of the covariance of the curves' sds, as columns in θ."""
+    limits: dict[int, float]
+    """By place in θ, zero for the sd of a curve that is straight."""
+    saved: float
+    """How many fewer effective parameters there are than coordinates."""
+
+
 class Degeneracy:
     """How a density can lack an interior maximum. This one knows of no way."""
 
@@ -222,6 +233,10 @@ class Density(ABC):
     def refine(self, point: Array) -> bool:
         """At a mode: switch to a dearer and more accurate form, and say so, if there is one."""
         return False
+
+    def smoothing(self, point: Array, size: int) -> Smoothing | None:
+        """At a mode, for a θ of that size; None without curves."""
+        return None
 
     def in_turn(self) -> Density:
         """The same for one search, which it may speed up by remembering the last point."""

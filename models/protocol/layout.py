@@ -14,7 +14,15 @@ from triptych.errors import ModelError
 from triptych.models.numerics.arrays import Array
 
 type Role = Literal[
-    "intercept", "slope", "cutpoint", "auxiliary", "auxiliary slope", "sd", "correlation", "other"
+    "intercept",
+    "slope",
+    "cutpoint",
+    "auxiliary",
+    "auxiliary slope",
+    "basis",
+    "sd",
+    "correlation",
+    "other",
 ]
 
 
@@ -27,7 +35,7 @@ def variable_name(name: str) -> str:
 class Block:
     """One variable: a scalar, or an array whose axes are named and labelled in `coords`.
 
-    A `latent` block, such as group effects, is carried in θ but left out of summaries. A
+    A `latent` block, such as group effects or a curve's coefficients, is carried in θ but left out of summaries. A
     `derived` one is a function of the others.
     """
 

@@ -18,6 +18,7 @@ from triptych.models.data.tables import Table, numbers_or_ones, stack
 from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.closed_form import ClosedForm
 from triptych.models.protocol.covariates import Covariates
+from triptych.models.protocol.curves import Curves
 from triptych.models.protocol.density import Density, Method, Variances
 from triptych.models.protocol.layout import Layout
 from triptych.models.protocol.plans import SamplingPlan
@@ -134,6 +135,10 @@ class Problem(ABC):
 
     @property
     def penalty_path(self) -> PenaltyPath | None:
+        return None
+
+    @property
+    def curves(self) -> Curves | None:
         return None
 
     @property

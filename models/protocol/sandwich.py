@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from triptych.models.numerics.arrays import Array
+from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.density import Density
 
 
@@ -24,5 +24,5 @@ class Sandwich(ABC):
         """The symmetric root of the robust covariance, along `steps` that make the usual one I."""
 
     @abstractmethod
-    def rescaled(self, theta: Array) -> Array:
+    def rescaled(self, theta: Array, rng: Random) -> Array:
         """The posterior's draws, stretched about their mean."""

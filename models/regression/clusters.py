@@ -10,6 +10,7 @@ from scipy import sparse
 
 from triptych.errors import DataError, Finding, ModelError, listing
 from triptych.models.data import spellings, tables
+from triptych.models.formula.syntax import is_smooth
 from triptych.models.numerics.arrays import Array
 from triptych.models.regression.structure import Structure
 from triptych.models.terms.geometry import by_level
@@ -53,7 +54,7 @@ class Clusters:
                 "cluster=."
             )
         outermost = self.groupings[-1]
-        if (self.of(outermost.codes)[outermost.codes] != self.codes).any():
+        if not self.holding_whole(outermost.codes).all():
             raise ModelError(
                 f"The groups of {outermost.unit!r} reach across the {self._units}, which are then "
                 f"not independent. Cluster by {outermost.unit!r}, or by something that holds it."
@@ -64,6 +65,10 @@ class Clusters:
         found = np.zeros(groups.max() + 1, dtype=np.intp)
         found[groups] = self.codes
         return found
+
+    def holding_whole(self, groups: Array) -> Array:
+        """Which groups lie within one cluster."""
+        return np.bincount(groups, self.of(groups)[groups] != self.codes) == 0
 
     def sums(self, weights: Array) -> sparse.csc_array:
         """From rows to their weighted sums by cluster."""
@@ -88,7 +93,8 @@ class Clusters:
         for part in slices(len(sizes), 2**22 / len(weights)):
             gamma = sums @ np.square(inverse[part] @ (M / sizes @ inverse).T @ Z).T
             found.append(gamma.sum(axis=0) ** 2 / ((1 / self.repeats) @ gamma**2))
-        return np.concatenate([np.zeros(0), *found])
+        effective = np.concatenate([np.zeros(0), *found])
+        return np.where([*map(is_smooth, self._structure.mean.design.terms)], np.inf, effective)
 
     def findings(self) -> tuple[Finding, ...]:
         structure, found = self._structure, []
@@ -105,11 +111,18 @@ class Clusters:
                 "the dependence instead, with group effects or a formula for the spread."
             )
             found.append(Finding("few_clusters", message))
-        elif not structure.absorbed and (few := self._effective() < _FEW_EFFECTIVE).any():
+        elif (levels := structure.absorbed) is not None:
+            if name and self.holding_whole(levels.grouping.codes).mean() > 0.5:
+                message = (
+                    f"The levels of {levels.grouping.unit} lie within single {self._units}, so their "
+                    "errors, and those of means, take rows to be independent. The coefficients' hold."
+                )
+                found.append(Finding("few_clusters", message))
+        elif (few := self._effective() < _FEW_EFFECTIVE).any():
             message = (
                 f"{listing(np.array(structure.mean.design.names)[few].tolist())} rest in effect on "
                 f"fewer than {_FEW_EFFECTIVE} of the {self._units}, so their robust errors may be "
-                "far too small. The other coefficients' hold."
+                "far too small, as may those of means that take them. The other coefficients' hold."
             )
             found.append(Finding("few_clusters", message))
         return tuple(found)

@@ -7,7 +7,7 @@ they can reach it exactly, and the others are freed of them.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -24,7 +24,8 @@ class Coordinates:
     """Made from the fit as `least_squares`, |target − design θ|², by a QR factor of its columns.
 
     `bounds` has the supports, equal for a fixed parameter. `prior`, if given, adds its own rows
-    to that problem, weighted as one observation in `count`.
+    to that problem, weighted as one observation in `count`. So do the coefficients that are
+    `penalised`, by their places, with their sds.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class Coordinates:
         prior: JointPrior | None,
         count: float,
         own_axis: Array,
+        penalised: Mapping[int, float],
     ) -> None:
         lower, upper = bounds.copy()
         design, target, floors = least_squares
@@ -45,6 +47,13 @@ class Coordinates:
             (rows, middles), vague = prior.as_normal(), ~prior.proper
             design = np.vstack([design, rows / np.sqrt(count)])
             target = np.append(target, middles / np.sqrt(count))
+        if penalised:
+            rows = np.eye(len(lower))[[*penalised]] / np.array([*penalised.values()])[:, None]
+            design, target = (
+                np.vstack([design, rows / np.sqrt(count)]),
+                np.pad(target, (0, len(rows))),
+            )
+            vague[[*penalised]] = False
         # Cutpoints after the first become gaps, which keeps them in order.
         cutpoints = np.flatnonzero([p.role == "cutpoint" for p in parameters])
         summing = np.eye(len(lower))

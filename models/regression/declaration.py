@@ -62,6 +62,10 @@ class Declaration:
             self._errors[frame.places] = frame.units / np.sqrt(structure.count)
         with exclusive(), pm.Model(model=None) as self.model:
             scales = self._latent(structure.shrinkage)
+            for smooth in structure.smooths:
+                for j in np.r_[smooth.span].tolist():
+                    self._declare(j, shift=0.0)
+                smooth.declare(self._theta, self._errors)
             if frame is None:
                 self._in_order(cutpoints)
             else:
@@ -103,12 +107,13 @@ class Declaration:
 
     def _declare(self, j: int, shift: Any) -> None:
         parameter, prior = self._structure.parameters[j], self._prior.priors[j]
-        if isinstance(prior, float):
+        if isinstance(prior, float) and self._theta[j] is None:
             self._theta[j] = pt.constant(prior, dtype="float64")
         if self._theta[j] is not None or not isinstance(prior, Prior):
             return
+        grouped = self._structure.grouped
         name = variable_name(
-            "(working) " * (parameter.role in ("sd", "correlation")) + parameter.name
+            "(working) " * bool(grouped and j >= grouped[0].first) + parameter.name
         )
         arguments = {
             k: np.array(v) if isinstance(v, tuple) else v for k, v in prior.arguments.items()
@@ -157,6 +162,8 @@ class Declaration:
             found[f"(gap {j})"] = x - working[:, j - 1]
             share = (x + 1) / 2 if parameter.role == "correlation" else x
             found[variable_name(f"(working) {parameter.name}")] = share
+        for smooth in structure.smooths:
+            found |= smooth.free_values(working, self._errors)
         for term in structure.latent:
             found |= term.free_values(working, theta[:, structure.latent_span(term)], self._errors)
         return found

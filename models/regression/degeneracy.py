@@ -171,7 +171,7 @@ class RegressionDegeneracy(Degeneracy):
     def _formulas(self) -> Iterator[tuple[Auxiliary, Fixed, Array]]:
         """Each auxiliary parameter that has a formula, with its term and X'."""
         structure = self._structure
-        for own, term in zip(structure.family.auxiliaries, structure.terms[1:], strict=False):
+        for own, term in zip(structure.family.auxiliaries, structure.auxiliary_terms, strict=True):
             if isinstance(term, Fixed):
                 matrix, mapping = term.geometry.conditioned
                 yield own, term, mapping.T @ matrix
@@ -251,6 +251,7 @@ class RegressionDegeneracy(Degeneracy):
             if prior is None
             else (prior.mixing @ frame.basis)[prior.proper]
         )
+        held = np.vstack([held, frame.basis[structure.penalised]])
         held = held[np.abs(held[:, straight]).max(axis=1, initial=0) > 0][:, straight]
         sizes = np.linalg.norm(structure.least_squares.triangle, axis=0)
         found = separating_direction(

@@ -17,6 +17,7 @@ from triptych.models.protocol.density import (
     Latent,
     Method,
     ResidualTheory,
+    Smoothing,
 )
 from triptych.models.regression.coordinates import Coordinates
 from triptych.models.regression.degeneracy import (
@@ -26,6 +27,8 @@ from triptych.models.regression.degeneracy import (
 )
 from triptych.models.regression.joint_prior import JointPrior
 from triptych.models.regression.likelihood import Likelihood, ReusedCurvature
+from triptych.models.regression.smooths.choosing import choose, expand, smoothing
+from triptych.models.regression.smooths.penalty import Penalty, first_penalty, held_sds
 from triptych.models.regression.structure import Structure
 
 _HUGE_SD = 10.0  # of logits: it stands for infinity in predictions
@@ -60,9 +63,20 @@ class RegressionDensity(Density):
         endless = endless_sds(structure) if method == "ml" else []
         bounds[:, endless], bounds[:, list(idle)] = _HUGE_SD, 0.0
         kinked = np.zeros(bounds.shape[1], dtype=bool) if prior is None else prior.kinks.slope > 0
+        held = held_sds(structure)
+        bounds[:, [*held]] = [*held.values()]
         self.coordinates = frame = Coordinates(
-            structure.parameters, bounds, structure.least_squares, prior, structure.count, kinked
+            structure.parameters,
+            bounds,
+            structure.least_squares,
+            prior,
+            structure.count,
+            kinked,
+            first_penalty(structure),
         )
+        self.penalty = Penalty(structure, frame, prior) if structure.curves else None
+        self.tilted = self.penalty is not None
+        self._known: tuple[bytes, tuple[float, Array, Array]] | None = None
         self.start, self.units, self.curved = frame.start, frame.units, frame.ranges.curved
         self._ranges = frame.ranges
         self.cost = likelihood.cost + 30 * self.size
@@ -89,6 +103,7 @@ class RegressionDensity(Density):
         """The same coordinates and prior, with another likelihood."""
         other = copy(self)
         other._likelihood, other.error, other._last = likelihood, 0.0, None
+        other._known = None
         return other
 
     @property
@@ -118,7 +133,7 @@ class RegressionDensity(Density):
         if likelihood.has_hessian and family.unimodal and not family.modelled:
             likelihood = ReusedCurvature(likelihood)
         for density, prior in zip(path, priors, strict=True):
-            density._likelihood, density._last = likelihood, None
+            density._likelihood, density._last, density._known = likelihood, None, None
             density._set_prior(prior)
         return [*path]
 
@@ -127,7 +142,11 @@ class RegressionDensity(Density):
         return np.asarray(self._gamma[0] + self._ranges.constrain(points) @ self._gamma[1].T)
 
     def derivatives(
-        self, points: Array, order: int, likelihood: list[Array] | None = None
+        self,
+        points: Array,
+        order: int,
+        likelihood: list[Array] | None = None,
+        penalised: bool = True,
     ) -> list[Array]:
         """The value and `order` derivatives. `likelihood`, in γ, stands in for the usual one."""
         ranges = self._ranges
@@ -147,6 +166,8 @@ class RegressionDensity(Density):
             if order > 1:
                 curving = terms[2][0] != 0
                 totals[2] -= (matrix[curving].T * terms[2][0, curving]) @ matrix[curving]
+        if self.penalty is not None and penalised:
+            self.penalty.add(totals, v)
         jacobian = self._method == "bayes"
         if jacobian:
             totals[0] += ranges.log_jacobian(points) + self.coordinates.log_determinant
@@ -157,6 +178,8 @@ class RegressionDensity(Density):
                 totals[2] *= slope.T * slope
                 totals[2] -= np.diag((totals[1] * growth + jacobian * second)[0])
             totals[1] += jacobian * growth
+        if self.penalty is not None and penalised and self.tilted:
+            self.penalty.add_tilt(totals, points)
         totals[0][np.isnan(totals[0])] = -np.inf
         return totals
 
@@ -168,28 +191,47 @@ class RegressionDensity(Density):
         return values, gradients
 
     def curvature(self, point: Array) -> tuple[float, Array, Array]:
-        if not self._likelihood.has_hessian:
-            return self._by_differences(point)
-        values, gradients, hessian = self.derivatives(point[None], 2)
-        return float(values[0]), gradients[0], hessian
+        value, gradient, hessian = self.bare_curvature(point)
+        if self.penalty is None:
+            return value, gradient, hessian
+        whole, bare = (self._without_likelihood(point, flag) for flag in (True, False))
+        added = [a - b for a, b in zip(whole, bare, strict=True)]
+        return value + added[0][0], gradient + added[1][0], hessian + added[2]
+
+    def bare_curvature(self, point: Array) -> tuple[float, Array, Array]:
+        """Without the penalty, so that it holds while smoothness is being chosen."""
+        if self.penalty is not None and self._known and self._known[0] == point.tobytes():
+            return self._known[1]
+        if self._likelihood.has_hessian:
+            values, gradients, hessian = self.derivatives(point[None], 2, penalised=False)
+            found = float(values[0]), gradients[0], hessian
+        else:
+            found = self._by_differences(point)
+        self._known = point.tobytes(), found
+        return found
+
+    def _without_likelihood(self, point: Array, penalised: bool) -> list[Array]:
+        width = len(self._gamma[0])
+        nothing = [np.zeros(shape) for shape in (1, (1, width), (width, width))]
+        return self.derivatives(point[None], 2, nothing, penalised)
 
     def prior_curvature(self, point: Array) -> Array:
         """The part of the negative Hessian that is not the likelihood's."""
-        width = len(self._gamma[0])
-        nothing = [np.zeros(shape) for shape in (1, (1, width), (width, width))]
-        return self.derivatives(point[None], 2, nothing)[2]
+        return self._without_likelihood(point, True)[2]
 
     def _by_differences(self, point: Array) -> tuple[float, Array, Array]:
         """A dear Hessian serves for part of a standard error: a twentieth, for sums of nodes."""
         self.rescale(point)
+        bare = copy(self)
+        bare.penalty = None
         if self._last is not None:
             step, hessian = point - self._last[0], self._last[1]
             reach = 0.05 if self._likelihood.error else 1e-3 * (self.cost > costs.COSTLY_SEARCH / 5)
             near = (np.abs(step) < min(reach, 0.03) * self.units).all()
             if near and abs(step @ hessian @ step) < reach**2:
-                [value], [gradient] = self.gradient(point[None])
+                [value], [gradient] = bare.gradient(point[None])
                 return float(value), gradient, hessian
-        found = super().curvature(point)
+        found = Density.curvature(bare, point)
         self._last = point.copy(), found[2]
         return found
 
@@ -202,7 +244,29 @@ class RegressionDensity(Density):
                 self.error, self.doubtful, self.cost = near.error, near.doubtful, near.cost
 
     def parameters(self, points: Array) -> Array:
-        return self.structure.reported(self.coordinates.theta(points))
+        theta = self.structure.reported(self.coordinates.theta(points))
+        if self.penalty is not None:
+            theta[:, self.penalty.places] = self.penalty.sds
+        return theta
+
+    def smoothing(self, point: Array, size: int) -> Smoothing | None:
+        return None if self.penalty is None else smoothing(self, point, size)
+
+    def _with_smoothness(self, start: Array) -> Array:
+        """Choose it, once, and return a point near the mode that it gives."""
+        assert self.penalty is not None
+        if self.penalty.chosen or self.degeneracy.unbounded:
+            return start
+        stages = [own for own in (self.rough(), self) if own is not None]
+        for own in stages:
+            start = choose(own, own, start, self._method == "bayes", own is stages[0])
+        self.penalty.chosen = True
+        if (theory := self.residual_theory) is not None:  # sigma is REML's
+            df = theory.df - expand(self, start).edf(self.penalty.sds).sum()
+            levels = self.structure.absorbed
+            unseen = len(levels.sizes) if levels and not self.structure.recipe.reml else 0
+            self.residual_theory = theory._replace(df=df, divisor=df + unseen)
+        return start
 
     def locate(self, theta: Array) -> Array:
         return self.coordinates.locate(self.structure.working(theta))
@@ -219,6 +283,8 @@ class RegressionDensity(Density):
         if self._guess is not None:
             both = np.vstack([self.start, self.coordinates.locate(self._guess[None])])
             starts = [both[self.value(both).argmax()] if np.isfinite(both).all() else self.start]
+        if self.penalty is not None:
+            return self._with_smoothness(starts[0])[None]
         stated = [
             prior
             for parameter, prior in zip(structure.parameters, structure.stated, strict=True)
@@ -248,6 +314,6 @@ class RegressionDensity(Density):
     def in_turn(self) -> Density:
         return self.of(self._likelihood.in_turn())
 
-    def rough(self) -> Density | None:
+    def rough(self) -> RegressionDensity | None:
         likelihood = self._likelihood.rough(max(20_000, 200 * self.size))
         return None if likelihood is None else self.of(likelihood)

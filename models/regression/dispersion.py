@@ -16,6 +16,11 @@ def overdispersion(structure: Structure, theta: Array) -> tuple[Finding, ...]:
     single = family.size_from and rows.size.max() <= 1
     if family.overdispersed is None or single or structure.recipe.robust:
         return ()
+    if (
+        levels := structure.absorbed
+    ) is not None:  # at their best, as the degrees of freedom assume
+        theta = theta.copy()
+        theta[structure.latent_span(levels)] = levels.modes(theta[None], False)
     [eta] = structure.arguments(*np.split(theta, [len(structure.parameters)]))
     mean = family.mean(eta, rows.size)
     variance = family.variance(mean, rows.size)

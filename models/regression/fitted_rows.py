@@ -10,6 +10,14 @@ from triptych.models.regression.repeats import merged, rotated
 from triptych.models.regression.structure import Structure
 
 
+def row_derivatives(structure: Structure, theta: Array, *wanted: tuple[int, ...]) -> Array:
+    """Of each row's ℓ in its arguments, unweighted, at one θ with its latent variables."""
+    rows = structure.response
+    arguments = structure.arguments(*np.split(theta, [len(structure.parameters)]))
+    arguments = [np.broadcast_to(x, rows.y.shape) for x in arguments]
+    return np.array(by_row(structure.family, rows.y, rows.size, arguments, *wanted))
+
+
 class FittedRows:
     """Arrays have a row for each row, and a column for each γ.
 

@@ -123,9 +123,11 @@ class Integration:
     def _under_reml(self, density: RegressionDensity) -> RegressionDensity:
         """The same coordinates, with the mean's coefficients integrated out of the likelihood."""
         frame, theory = density.coordinates, density.residual_theory
-        likelihood = restricted(self._structure, self._integrated, frame, self._fitted_rows)
+        likelihood = restricted(
+            self._structure, self._integrated, frame, self._fitted_rows, density.penalty
+        )
         other, own = density.of(likelihood), frame.places < self._structure.mean.span.stop
-        other.restricted = True
+        other.restricted, other.tilted = True, False
         other.residual_theory = theory and theory._replace(divisor=theory.df)
         robust = self._structure.recipe.robust
         if isinstance(likelihood, Reml) and not (robust or other.curved[own].any()):
@@ -137,7 +139,7 @@ class Integration:
     def for_ml(self) -> RegressionDensity:
         """REML's if it is asked for; else ML's, which knows REML's for its intervals."""
         density = self.density("ml", None)
-        if self._structure.recipe.reml:
+        if self._structure.recipe.reml and density.penalty is None:  # else the tilt sees to it
             return self._under_reml(density)
         if self._grouped and self._structure.is_normal:
             density.restriction = self._under_reml(density).restriction
@@ -165,10 +167,14 @@ class Integration:
             )
             if structure.is_least_squares and not reml:
                 notes[-1] += " ML's sigma makes no allowance for them; with reml=True it does."
-        if reml:
+        if reml and not structure.curves:
             mean = structure.mean
             pairs = zip(mean.parameters, structure.bounds.T, strict=False)
             names += [p.name if low < high else f"{p.name} = {low}" for p, (low, high) in pairs]
             names += [offset.label for offset in mean.side.offsets]
-        restriction = frozenset(names) if reml or (levels and self._grouped) else None
+        restriction = (
+            frozenset(names)
+            if (reml and not structure.curves) or (levels and self._grouped)
+            else None
+        )
         return replace(outcome, notes=(*outcome.notes, *notes), restriction=restriction)

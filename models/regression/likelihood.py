@@ -118,7 +118,9 @@ class RowLikelihood(Likelihood):
         self._family, response = structure.family, structure.response
         if structure.is_least_squares:  # the triangle has the rows' own residual sum of squares
             geometry, size = structure.mean.geometry, len(structure.mean.geometry.target)
-            self.mapping = linalg.block_diag(geometry.triangle, 1.0)
+            self.mapping = linalg.block_diag(
+                geometry.triangle, np.zeros((0, len(structure.mean.curves))), 1.0
+            )
             self._predictors: list[Predictor] = [
                 Linear(np.eye(size), slice(0, size)),
                 Constant(size),

@@ -31,7 +31,10 @@ class GivenTotals(Likelihood):
         self._levels, self._X, rows = levels, structure.mean.design.matrix, structure.response
         self._by_row = self._X.T.tocsr()
         self._counts, self._weights, totals = rows.weights * rows.y, rows.weights, levels.totals
-        self.mapping, self.cost = np.eye(self._X.shape[0]), 10.0 * len(rows.y) + self._X.nnz
+        self.mapping, self.cost = (
+            np.eye(self._X.shape[0], len(structure.parameters)),
+            10.0 * len(rows.y) + self._X.nnz,
+        )
         self._constant = (special.xlogy(totals, totals) - totals).sum()
         self._constant -= rows.weights @ special.gammaln(rows.y + 1)
 

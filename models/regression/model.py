@@ -95,6 +95,7 @@ class Regression(Model):
         if self.link not in family.links:
             valid = choices(self.link, family.links)
             raise ModelError(f"The {self.family} family has no link {self.link!r}. {valid}")
+        formula = self._parse([])
         for role in ("trials", "event"):
             if getattr(self, role) is not None and family.size_from != role:
                 takers = ", ".join(name for name, f in FAMILIES.items() if f.size_from == role)
@@ -113,7 +114,6 @@ class Regression(Model):
                 "count's exposure as offset(log(...)), a share's trials as trials=, repeated rows "
                 "as weights=, and survey weights as sampling_weights=."
             )
-        formula = self._parse([])
         if self.sampling_weights and formula.groupings:
             raise ModelError(
                 "Group effects would need sampling weights of their own, and depend on how the "
@@ -137,6 +137,7 @@ class Regression(Model):
         family = FAMILIES[self.family]
         reserved = {"Intercept", "coefficients", "chain", "draw", "observation"}
         reserved |= {"group_sd", "group_cor"} if "|" in self.formula else set()
+        reserved |= {"smooth_sd"}
         reserved |= {auxiliary.name for auxiliary in family.auxiliaries}
         reserved |= {"cutpoints"} if family.reads == "ordered" else set()
         return parse(expand_dot(self.formula, others), frozenset(reserved))

@@ -31,7 +31,9 @@ class RegressionPrior(PriorDistribution):
         self._structure, self._likelihood = structure, likelihood
         parameters, priors = structure.parameters, list(structure.given)
         self.defaults = tuple(
-            p.name for p, prior in zip(parameters, structure.stated, strict=True) if prior is None
+            p.name
+            for p, prior in zip(parameters, structure.stated, strict=True)
+            if prior is None and p.role != "basis"
         )
         for term in (term for term in structure.terms if None in priors[term.span]):
             pairs = zip(priors[term.span], term.default_priors(), strict=True)
@@ -80,8 +82,8 @@ class RegressionPrior(PriorDistribution):
 
     @property
     def by_name(self) -> Priors:
-        keys = (parameter.key for parameter in self._structure.parameters)
-        return Priors(dict(zip(keys, self.joint.priors, strict=True)))
+        pairs = zip(self._structure.parameters, self.joint.priors, strict=True)
+        return Priors({own.key: prior for own, prior in pairs if own.role != "basis"})
 
     def log_density(self, theta: Array) -> Array:
         structure = self._structure
@@ -92,6 +94,8 @@ class RegressionPrior(PriorDistribution):
 
     def _draw(self, count: int, rng: Random, terms: Sequence[LatentTerm]) -> Array:
         elements = self.for_sampling.draw_elements(count, rng)
+        for smooth in self._structure.smooths:
+            smooth.draw(elements, rng)
         latent = [term.draw(elements, rng) for term in terms]
         return np.hstack([self._structure.reported(self.joint.unmix(elements)), *latent])
 

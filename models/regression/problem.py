@@ -45,6 +45,7 @@ from triptych.models.regression.prior import RegressionPrior
 from triptych.models.regression.rows import RegressionRows
 from triptych.models.regression.sampling import chain_plan, shrinkage_plan
 from triptych.models.regression.sandwich import RegressionSandwich
+from triptych.models.regression.smooths.curves import RegressionCurves
 from triptych.models.regression.structure import Structure
 from triptych.models.terms.fixed import Fixed
 from triptych.models.terms.horseshoe import NO_MODE
@@ -65,6 +66,14 @@ class RegressionProblem(Problem):
         if not self.structure.recipe.robust:
             return None
         return RegressionSandwich(self.structure, self._posterior)
+
+    @cached_property
+    def curves(self) -> RegressionCurves | None:
+        def density(method: Method) -> RegressionDensity:
+            prior = self.prior.joint if method == "map" else None
+            return self._integration.density(method, prior, rough=True)
+
+        return RegressionCurves(self.structure, density) if self.structure.curves else None
 
     @property
     def layout(self) -> Layout:
@@ -140,7 +149,10 @@ class RegressionProblem(Problem):
             if self.structure.shrinkage:
                 raise NoEstimateError(NO_MODE)
             priors = self.prior.with_slope_scales(scales)
-            return self._integration.density("map", priors[len(priors) // 2]).under(priors)
+            middle = self._integration.density("map", priors[len(priors) // 2])
+            if middle.penalty is not None:  # the curves keep the smoothness that they have there
+                middle.starts(np.random.default_rng(0))
+            return middle.under(priors)
 
         return path
 
@@ -148,6 +160,8 @@ class RegressionProblem(Problem):
         return Declaration(self.structure, self.prior.for_sampling).model
 
     def variances(self, theta: Array) -> Variances | None:
+        if self.sandwich is not None and self.structure.absorbed is not None:
+            return Variances.from_root(self.sandwich.level_errors(theta))
         return self._integration.variances(theta)
 
     def rows(self, new: Any, scored: bool = False, groups: Groups = None) -> Rows:
@@ -162,7 +176,8 @@ class RegressionProblem(Problem):
         return {observed_name(self.structure): (("observation",), y)}, rows
 
     def review(self, theta: Array) -> tuple[Finding, ...]:
-        return (*overdispersion(self.structure, theta), *constant_outcome(self.structure))
+        bases = () if self.curves is None else self.curves.findings(theta)
+        return (*overdispersion(self.structure, theta), *constant_outcome(self.structure), *bases)
 
     @cached_property
     def digest(self) -> int:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from triptych import limits
 from triptych.errors import DataError
-from triptych.models.data import spellings, tables
+from triptych.models.data import dates, spellings, tables
 from triptych.models.families.family import Family
 from triptych.models.formula.design import check_absorbed, refuse_identifier
 from triptych.models.formula.syntax import Formula
@@ -20,6 +21,13 @@ SEEN = "triptych.columns"
 
 Folds and updates hold only the columns in use, so these must not be asked of them.
 """
+
+
+def _as_dates(values: pd.Series, like: Any) -> pd.Series:
+    if not dates.holds_dates(values):
+        reason = f"the fit had dates here. Convert them with pd.to_datetime(new[{values.name!r}])"
+        tables.refuse_rows(values.notna().to_numpy(), values, reason)
+    return dates.read(values, like)
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,9 @@ class Recipe:
         columns = {}
         for name, forced in {**outcome.columns, **self.formula.predictors}.items():
             values = tables.column(frame, name)
+            if name in self.formula.measured and dates.holds_dates(values):
+                columns[name] = dates.read(values)
+                continue
             self._refuse_identifier(name, values)
             numeric = pd.api.types.is_numeric_dtype(values)
             columns[name] = (
@@ -121,6 +132,9 @@ class Recipe:
                 tables.column(frame, name),
                 isinstance(dtypes[name], pd.CategoricalDtype),
             )
+            if dtypes[name].kind == "M":
+                columns[name] = _as_dates(values, dtypes[name])
+                continue
             labels = self.formula.predictors.get(name) and values.dtype.kind not in "iufb"
             if factor or labels:
                 clean = factor and values.dtype is dtypes[name]

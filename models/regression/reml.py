@@ -16,16 +16,26 @@ from triptych.models.regression.fitted_rows import FittedRows
 from triptych.models.regression.groups.conditional import Conditional
 from triptych.models.regression.groups.precision import Precision, inverse_factors
 from triptych.models.regression.likelihood import Likelihood
+from triptych.models.regression.smooths.penalty import Penalty
 from triptych.models.regression.structure import Structure
 from triptych.runtime import slices
 
 
 class Reml(Likelihood):
-    """`columns` is dγ/dv for well-conditioned coordinates v of β; `log_volume` is log |dβ/dv|."""
+    """`columns` is dγ/dv for well-conditioned coordinates v of β; `log_volume` is log |dβ/dv|.
+
+    `penalty` gives the precision in v that the prior of any curves adds.
+    """
 
     def __init__(
-        self, likelihood: Likelihood, rows: FittedRows, columns: Array, log_volume: float
+        self,
+        likelihood: Likelihood,
+        rows: FittedRows,
+        columns: Array,
+        log_volume: float,
+        penalty: Callable[[], Array | float],
     ) -> None:
+        self._penalty = penalty
         self._likelihood, self._rows = likelihood, rows
         self.mapping, mean = likelihood.mapping, rows.predictors[0]
         self._X = mean.columns(slice(None), len(rows.response.y)).T @ columns[mean.places]
@@ -49,7 +59,7 @@ class Reml(Likelihood):
             R, flat = R - rows.ZLambda(given, U)[0], rows.pattern.flat
         R, U = (x.reshape(len(x), count, width).transpose(1, 0, 2) for x in (R, U))
         information = U[:, flat:].mT @ U[:, flat:] + R.mT @ (W.T[..., None] * R)
-        return inverse_factors(information), W, R, U
+        return inverse_factors(information + self._penalty()), W, R, U
 
     def covariance(self, gamma: Array) -> Array:
         """Of v."""
@@ -98,7 +108,11 @@ class FewerRows(Likelihood):
 
 
 def restricted(
-    structure: Structure, likelihood: Likelihood, frame: Coordinates, rows: Callable[[], FittedRows]
+    structure: Structure,
+    likelihood: Likelihood,
+    frame: Coordinates,
+    rows: Callable[[], FittedRows],
+    penalty: Penalty | None,
 ) -> Likelihood:
     """Over the mean's coefficients that are neither fixed nor aliased."""
     own = frame.places < structure.mean.span.stop
@@ -107,7 +121,13 @@ def restricted(
         return likelihood
     if not structure.is_least_squares:
         log_volume = np.linalg.slogdet(basis[frame.places[own]])[1]
-        return Reml(likelihood, rows(), likelihood.mapping @ basis, log_volume)
+        return Reml(
+            likelihood,
+            rows(),
+            likelihood.mapping @ basis,
+            log_volume,
+            lambda: 0.0 if penalty is None else penalty.curvature()[np.ix_(own, own)],
+        )
     total = structure.count * structure.precision
     columns = np.sqrt(total) * structure.mean.geometry.triangle[:, frame.places[own]]
     return FewerRows(

@@ -20,6 +20,8 @@ from triptych.models.regression.groups.effects import GroupEffects
 from triptych.models.regression.groups.joint import JointDensity
 from triptych.models.regression.prior import RegressionPrior
 from triptych.models.regression.row_space import RowSpace
+from triptych.models.regression.smooths.penalty import first_penalty
+from triptych.models.regression.smooths.sampling import smooth_plan
 from triptych.models.regression.structure import Structure
 
 
@@ -41,8 +43,17 @@ def _with_effects(effects: GroupEffects, frames: Sequence[Frame]) -> Hamiltonian
     return Hamiltonian(joint, None, "round", (), joint.cost < costs.CHEAP_DRAW, joint.lead)
 
 
+def _with_curves(density: RegressionDensity) -> Independence:
+    if not isinstance(effects := density.latent, GroupEffects):
+        return smooth_plan(density, partial(Target, density), None)
+    joint = partial(JointDensity, effects, root=np.eye(density.size))
+    return smooth_plan(density, partial(DrawnEffects, effects), joint)
+
+
 def chain_plan(density: RegressionDensity) -> Independence:
     structure, prior = density.structure, density.prior
+    if density.penalty is not None:
+        return _with_curves(density)
     if isinstance(effects := density.latent, GroupEffects):
         return Independence(DrawnEffects(effects), partial(_with_effects, effects))
     lower, upper = structure.bounds
@@ -65,6 +76,7 @@ def shrinkage_plan(structure: Structure, prior: RegressionPrior) -> Hamiltonian:
     """Long, since slopes cross slowly to the slab."""
     own_axis = np.zeros(len(structure.parameters), dtype=bool)
     own_axis[np.concatenate([term.places for term in structure.shrinkage])] = True
+    own_axis[structure.penalised] = True
     frame = Coordinates(
         structure.parameters,
         structure.bounds,
@@ -72,6 +84,7 @@ def shrinkage_plan(structure: Structure, prior: RegressionPrior) -> Hamiltonian:
         prior.joint,
         structure.count,
         own_axis,
+        first_penalty(structure),
     )
     declaration = Declaration(structure, prior.for_sampling, frame)
     density = DeclaredDensity(declaration.model, declaration.outputs, declaration.free_values)

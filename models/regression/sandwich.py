@@ -17,19 +17,25 @@ import numpy as np
 from scipy import sparse
 
 from triptych.errors import ModelError
-from triptych.models.families.row_density import by_row
+from triptych.models.data import tables
 from triptych.models.newton import covariance_root
-from triptych.models.numerics.arrays import Array
+from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.density import Density, with_latent
 from triptych.models.protocol.sandwich import Sandwich
 from triptych.models.regression.clusters import Clusters
 from triptych.models.regression.density import RegressionDensity
+from triptych.models.regression.fitted_rows import row_derivatives
 from triptych.models.regression.groups.conditional import Conditional
 from triptych.models.regression.groups.nesting import Nesting
 from triptych.models.regression.groups.quadrature import Quadrature
 from triptych.models.regression.structure import Structure
 from triptych.models.terms.geometry import by_level
 from triptych.runtime import slices
+
+
+def _of_eigenvalues(matrix: Array, function: Callable[[Array], Array]) -> Array:
+    values, vectors = np.linalg.eigh(matrix)
+    return np.asarray(vectors * function(values) @ vectors.T)
 
 
 class RegressionSandwich(Sandwich):
@@ -43,16 +49,35 @@ class RegressionSandwich(Sandwich):
             raise ModelError("Robust errors take at most five effects in nested groupings.")
         return nesting
 
-    def _of_rows(self, density: RegressionDensity, point: Array) -> Array:
-        """Each row's weighted ∂ℓ/∂η, a row for each argument."""
-        structure, rows = self._structure, self._structure.response
-        [theta] = with_latent(density, point[None])
-        arguments = structure.arguments(*np.split(theta, [len(structure.parameters)]))
-        arguments = [np.broadcast_to(x, rows.y.shape) for x in arguments]
-        wanted = zip(range(len(arguments)))
+    def _of_rows(self, theta: Array, *wanted: tuple[int, ...]) -> Array:
+        """Weighted derivatives of each row's ℓ in its arguments."""
         return np.asarray(
-            by_row(structure.family, rows.y, rows.size, arguments, *wanted) * rows.weights
+            row_derivatives(self._structure, theta, *wanted) * self._structure.response.weights
         )
+
+    def level_errors(self, theta: Array) -> sparse.csr_array:
+        """For an absorbed factor, a root of the covariance of its levels given the parameters.
+
+        A cluster moves a level by its score there over the level's information. That is always zero
+        if one cluster holds the whole level, whose rows then count as independent.
+        """
+        structure, clusters = self._structure, self.clusters
+        assert structure.absorbed is not None
+        levels, (score, second) = (
+            structure.absorbed.grouping.codes,
+            self._of_rows(theta, (0,), (0, 0)),
+        )
+        moves = np.nan_to_num(score / np.bincount(levels, -second)[levels], posinf=0, neginf=0)
+        moves *= np.sqrt(
+            structure.count / max(structure.residual_df, 1) / clusters.repeats[clusters.codes]
+        )
+        alone = clusters.holding_whole(levels)[levels] & (clusters.name is not None)
+        columns = np.where(alone, len(clusters.repeats) + np.cumsum(alone) - 1, clusters.codes)
+        moves /= (
+            np.where(alone, tables.numbers_or_ones(structure.data, structure.recipe.weights), 1)
+            ** 0.5
+        )
+        return sparse.csr_array((moves, (levels, columns)))
 
     def _of_groups(self, gamma: Array) -> tuple[Array, Array]:
         """The same with the effects averaged out; and each cluster's score in their covariance."""
@@ -77,7 +102,9 @@ class RegressionSandwich(Sandwich):
         if clusters.groupings:
             by_argument, by_covariance = self._of_groups(density.gamma(point[None])[0])
         else:
-            by_argument = self._of_rows(density, point)
+            by_argument = self._of_rows(
+                with_latent(density, point[None])[0], *zip(range(len(predictors)))
+            )
             by_covariance = np.zeros((len(clusters.repeats), 0))
         if levels is not None:  # their coefficients follow the others
             following = density.jacobian(point, steps)[structure.latent_span(levels)]
@@ -108,17 +135,22 @@ class RegressionSandwich(Sandwich):
         V = self._meat(density, point, steps) + steps @ P @ steps.T
         if not np.isfinite(V).all():
             return np.full(V.shape, np.nan)
-        values, vectors = np.linalg.eigh(V)
-        return np.asarray(vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T)
+        # Where the prior has a say, as for an arm without events, small scores prove nothing. So
+        # there V is kept from falling below the usual covariance, wholly so from a 5% share.
+        held = _of_eigenvalues(steps @ P @ steps.T, lambda share: np.clip(share / 0.05, 0, 1))
+        V += held @ _of_eigenvalues(V, lambda x: np.maximum(1 - x, 0)) @ held
+        return _of_eigenvalues(V, lambda x: np.sqrt(np.maximum(x, 0)))
 
     def stretch(self, density: Density, point: Array, steps: Array) -> Array:
         assert isinstance(density, RegressionDensity)
         return self._stretch(density, point, steps, density.prior_curvature(point))
 
-    def rescaled(self, theta: Array) -> Array:
+    def rescaled(self, theta: Array, rng: Random) -> Array:
         """In unconstrained coordinates. Group effects keep their place, given the parameters."""
         density, size = self._posterior(), len(self._structure.parameters)
-        points = density.locate(theta)
+        points, penalty = density.locate(theta), density.penalty
+        if penalty is not None:
+            penalty.sds = np.median(theta[:, penalty.places], axis=0)
         centre = points.mean(axis=0)
         # A Laplace prior has no curvature, and counts as the normal of its variance.
         kinks = np.diag(0 * centre if density.kinks is None else density.kinks.slope**2 / 2)
@@ -126,4 +158,19 @@ class RegressionSandwich(Sandwich):
         stretch = self._stretch(density, centre, root.T, density.prior_curvature(centre) + kinks)
         changes = np.linalg.solve(root, (points - centre).T).T @ (stretch - np.eye(len(root)))
         latent = theta[:, size:] + changes @ density.jacobian(centre, root.T)[size:].T
-        return np.hstack([density.parameters(points + changes @ root.T), latent])
+        found = np.hstack([density.parameters(points + changes @ root.T), latent])
+        if (levels := self._structure.absorbed) is not None:
+            span, [middle] = self._structure.latent_span(levels), with_latent(density, centre[None])
+            E = self.level_errors(middle)
+            shift = (
+                np.asarray(E.power(2).sum(axis=1)) / 2 * levels.counts
+            )  # which keeps the rates' mean
+            for part in slices(len(found), 2**20 / max(E.shape)):
+                noise = E @ rng.standard_normal((E.shape[1], part.stop - part.start))
+                modes = (
+                    density.latent.modes((points + changes @ root.T)[part]) if density.latent else 0
+                )
+                found[part, span] = modes + noise.T - shift
+        if penalty is not None:
+            found[:, penalty.places] = theta[:, penalty.places]
+        return found

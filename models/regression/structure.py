@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import linalg
 
 from triptych.errors import DataError, ModelError, listing
-from triptych.models.distributions.priors import HORSESHOE, Priors
+from triptych.models.distributions.priors import HORSESHOE, Prior, Priors
 from triptych.models.families.family import Auxiliary
 from triptych.models.formula.design import (
     Coding,
@@ -35,6 +35,7 @@ from triptych.models.terms.horseshoe import Horseshoe
 from triptych.models.terms.parameters import match_priors
 from triptych.models.terms.plain import Cutpoints, Plain
 from triptych.models.terms.predictor import Linear, Predictor, with_lookups
+from triptych.models.terms.smooth import Curve, Smooth
 from triptych.models.terms.term import LatentTerm, Shrinkage, Term
 
 _WIDTH = 2.5  # of a default prior, in large changes of η
@@ -66,13 +67,22 @@ class Structure:
         large = largest_factor(recipe.formula.mean, encoder)
         levels = large and self._levels(*large, encoder)
         self.mean = self._mean(encoder, large and large[0], levels)
-        self.terms: list[Term] = [self.mean]
+        self.terms: list[Term] = []
+        self._add(self.mean)
         self.cutpoints = None
         if self.family.reads == "ordered":
-            self.cutpoints = Cutpoints(self.mean, self.levels, self.response.y, self._class_counts)
+            self.cutpoints = Cutpoints(
+                self.terms[-1].span.stop,
+                self.mean,
+                self.levels,
+                self.response.y,
+                self._class_counts,
+            )
             self.terms.append(self.cutpoints)
-        for auxiliary in self.family.auxiliaries:
-            self.terms.append(self._auxiliary(auxiliary.at_precision(self.precision), encoder))
+        self.auxiliary_terms = [
+            self._add(self._auxiliary(auxiliary.at_precision(self.precision), encoder))
+            for auxiliary in self.family.auxiliaries
+        ]
         self.absorbed = None
         if large and levels:
             y, first = self.response.y, self.terms[-1].span.stop
@@ -92,6 +102,10 @@ class Structure:
         pairs = list(zip(self.parameters, self.stated, strict=True))
         self.bounds = np.array([p.support(prior) for p, prior in pairs]).reshape(-1, 2).T
         self.given = [inherited.get(parameter.key, prior) for parameter, prior in pairs]
+        self.smooths = [term for term in self.terms if isinstance(term, Smooth)]
+        self.curves = self._curves()
+        """Those that can bend, each with the place of its sd."""
+        self.penalised = np.array([j for _, curve in self.curves for j in np.r_[curve.span]], int)
         for term in self.grouped:
             term.centre_on(self.given[term.span])
         self.shrinkage: list[Shrinkage] = [
@@ -103,6 +117,23 @@ class Structure:
         self.latent: list[LatentTerm] = [*self.grouped, *self.shrinkage]
 
     # The terms
+
+    def _add(self, term: Term) -> Term:
+        self.terms.append(term)
+        if isinstance(term, Fixed) and term.curves:
+            self.terms.append(Smooth(term.span.stop, term.curves))
+        return term
+
+    def _curves(self) -> list[tuple[int, Curve]]:
+        """A curve's coefficients take no prior besides its own, or are zero with its sd."""
+        found = []
+        for place, curve in (x for own in self.smooths for x in enumerate(own.curves, own.first)):
+            if straight := self.bounds[1, place] == 0:
+                self.bounds[:, curve.span] = 0.0
+            else:
+                found.append((place, curve))
+            self.given[curve.span] = [0.0 if straight else Prior("Flat")] * curve.size
+        return found
 
     @property
     def _class_counts(self) -> Array:
@@ -313,15 +344,19 @@ class Structure:
 
     @cached_property
     def _residual(self) -> tuple[int, float]:
-        """The rank of the mean's free columns, and their root mean square residual."""
+        """The rank of the mean's free and unpenalised columns, and their root mean square residual."""
         lower, upper = self.bounds[:, : len(self.mean.design.names)]
-        return self.mean.geometry.residual(np.where(lower == upper, lower, np.nan))
+        held = np.where(lower == upper, lower, np.nan)
+        held[self.penalised[self.penalised < len(held)]] = 0
+        return self.mean.geometry.residual(held)
 
     @cached_property
     def _noise(self) -> float:
         """A first guess at the working response's residual standard deviation."""
         geometry = self.mean.geometry
-        _, residual = geometry.residual(np.full(len(geometry.means), np.nan))
+        rank, residual = geometry.residual(np.full(len(geometry.means), np.nan))
+        if self.mean.curves and rank > 0.8 * self.count:  # a penalty will leave far more
+            return self.mean.scale.unit
         return self.mean.scale.unit if residual <= geometry.rounding else residual
 
     @property

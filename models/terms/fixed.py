@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 from scipy import linalg, sparse
 
 from triptych.models.distributions.priors import Prior
 from triptych.models.formula.design import Design, Encoder
-from triptych.models.formula.syntax import RightSide, term_label
+from triptych.models.formula.syntax import Factors, RightSide, is_smooth, term_label
 from triptych.models.numerics.arrays import Array
-from triptych.models.protocol.layout import Role
+from triptych.models.protocol.layout import Block, Role
 from triptych.models.terms.freed_columns import freed_columns
 from triptych.models.terms.geometry import Geometry, LeastSquares
 from triptych.models.terms.parameters import Parameter
 from triptych.models.terms.predictor import Linear, Predictor
+from triptych.models.terms.smooth import Curve
 from triptych.models.terms.term import Term
 
 
@@ -71,20 +72,49 @@ class Fixed(Term):
     """For each η that it makes, the end of its coefficients' names and its intercept's start."""
 
     def __post_init__(self) -> None:
-        self.parameters, prefix = [], self.prefix
-        slope: Role = "auxiliary slope" if prefix else "slope"
-        for suffix, start in self.sets.items():
-            for name, term in zip(self.design.names, self.design.terms, strict=True):
-                keys = [*[name] * bool(suffix), term_label(term), *["coefficients"] * bool(term)]
-                self.parameters.append(
-                    Parameter(
-                        prefix + name + suffix,
-                        slope if term else "intercept",
-                        tuple(prefix + key for key in keys),
-                        0.0 if term else start,
-                        ratio_of=self.ratio_of,
-                    )
-                )
+        self.parameters, self.curves, self._blocks = [], list[Curve](), list[Block]()
+        for argument, (suffix, start) in enumerate(self.sets.items()):
+            for term, run in groupby(range(len(self.design.names)), self.design.terms.__getitem__):
+                if is_smooth(term):
+                    self._add_curves(term, [*run], argument, suffix)
+                    continue
+                for name in (self.design.names[j] for j in run):
+                    self._add_coefficient(name, term, suffix, start)
+
+    def _add_coefficient(self, name: str, term: Factors, suffix: str, start: float) -> None:
+        keys = [*[name] * bool(suffix), term_label(term), *["coefficients"] * bool(term)]
+        role: Role = "intercept" if not term else "auxiliary slope" if self.prefix else "slope"
+        name, named = self.prefix + name + suffix, tuple(self.prefix + key for key in keys)
+        self.parameters.append(Parameter(name, role, named, 0.0 if term else start))
+        hidden = term in self.side.implied
+        self._blocks.append(Block(name, latent=hidden, role=role, ratio_of=self.ratio_of))
+
+    def _add_curves(self, term: Factors, columns: list[int], argument: int, suffix: str) -> None:
+        """A column's name ends with its level of `by`, if it has one."""
+
+        def level_of(j: int) -> str:
+            rest = self.design.names[j].removeprefix(term[0].label).partition("]:")[2]
+            return rest.removeprefix(term[-1].label)
+
+        for place, (level, run) in enumerate(groupby(columns, level_of)):
+            own, first = [*run], self.first + len(self.parameters)
+            size = 1.0
+            if len(term) > 1 and not level:  # a number's units are the curve's too
+                size = float(np.linalg.norm(self.geometry.triangle[:, own])) or 1.0
+            name, span = (
+                self.prefix + term[0].label + level + suffix,
+                slice(first, first + len(own)),
+            )
+            curve = Curve(
+                name, term, span, place if level else None, argument, self.scale.unit / size
+            )
+            self.parameters += [Parameter(label, "basis", ()) for label in curve.block.labels]
+            self.curves.append(curve)
+            self._blocks.append(curve.block)
+
+    @property
+    def blocks(self) -> list[Block]:
+        return self._blocks
 
     def _linear(self, matrix: Array, offset: Array | None, first: int) -> list[Predictor]:
         ends = first + matrix.shape[0] * np.arange(len(self.sets) + 1)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from triptych.models.formula.syntax import Factors
+from triptych.models.formula.syntax import Factors, is_smooth
 from triptych.models.numerics.arrays import Array
 from triptych.models.terms.geometry import Geometry
 
@@ -45,7 +45,8 @@ def freed_columns(
     triangle = geometry.triangle if not has_constant else geometry.triangle[1:]
     places: dict[Factors, list[int]] = {}
     for j, term in enumerate(terms):
-        places.setdefault(term, []).append(j)
+        if not is_smooth(term):  # whose prior is its own
+            places.setdefault(term, []).append(j)
     reads = {term: frozenset(c for f in term for c in f.columns) for term in places}
     by_column: dict[str, list[Factors]] = {}
     mixing, freed = np.eye(width), triangle.copy()

@@ -23,7 +23,6 @@ class Parameter:
     start: float = 0.0
     lower: float = -math.inf
     upper: float = math.inf
-    ratio_of: str = ""
 
     @property
     def key(self) -> str:
@@ -32,7 +31,7 @@ class Parameter:
 
     @property
     def linear(self) -> bool:
-        return self.role in ("cutpoint", *_COEFFICIENTS)
+        return self.role in ("cutpoint", "basis", *_COEFFICIENTS)
 
     def support(self, prior: Prior | float | None) -> tuple[float, float]:
         """Its own range, narrowed by its prior's."""
@@ -52,7 +51,7 @@ def match_priors(
     parameters: Sequence[Parameter], stated: Mapping[str, Prior | float]
 ) -> list[Prior | float | None]:
     """The stated prior of each parameter, or None where it needs a default."""
-    valid = dict.fromkeys(key for p in parameters for key in (p.name, *p.keys))
+    valid = dict.fromkeys(key for p in parameters if p.role != "basis" for key in (p.name, *p.keys))
     valid["coefficients"] = None
     loose = {_squeezed(key): key for key in valid}
     by_key = {}

@@ -41,8 +41,10 @@ class Plain(Term):
 class Cutpoints(Term):
     """The thresholds between ordered classes, which take the place of the mean's intercept."""
 
-    def __init__(self, mean: Fixed, levels: list[Level], y: Array, counts: Array) -> None:
-        self.first, self._mean, self._y = mean.span.stop, mean, y
+    def __init__(
+        self, first: int, mean: Fixed, levels: list[Level], y: Array, counts: Array
+    ) -> None:
+        self.first, self._mean, self._y = first, mean, y
         labels = [f"{low}|{high}" for low, high in pairwise(levels)]
         self._block = Block("cutpoints", {"cutpoint": labels}, role="cutpoint")
         starts = special.logit(np.cumsum(counts)[:-1] / counts.sum()) - mean.scale.location
@@ -57,7 +59,8 @@ class Cutpoints(Term):
 
     def default_priors(self) -> list[Prior]:
         mean = self._mean
-        centre = dict(zip(mean.design.names, -mean.geometry.means, strict=True))
+        pairs = zip(mean.parameters, -mean.geometry.means, strict=True)
+        centre = {parameter.name: x for parameter, x in pairs if parameter.role != "basis"}
         prior = Prior("Normal", mu=-mean.scale.location, sigma=5, centre=centre)
         return [prior] * len(self.parameters)
 

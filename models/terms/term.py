@@ -35,7 +35,7 @@ class Term(ABC):
 
     @property
     def blocks(self) -> list[Block]:
-        return [Block(p.name, role=p.role, ratio_of=p.ratio_of) for p in self.parameters]
+        return [Block(p.name, role=p.role) for p in self.parameters]
 
     @abstractmethod
     def default_priors(self) -> list[Prior]: ...

@@ -86,7 +86,7 @@ def _result(
     names, noise = problem.layout.names.tolist(), values["noise"]
     satterthwaite = None
     if (own := groups.get(f"{home}/{method}_satterthwaite")) is not None:
-        shown = np.arange(len(names))[order][problem.layout.shown]
+        shown = np.arange(len(names))[order][: own.sizes["shown"]]
         shift, root = (own[name].to_numpy()[shown] for name in ("shift", "covariance_root"))
         satterthwaite = Satterthwaite(shift, root, own["changes"].to_numpy())
     return PointEstimate(

@@ -99,7 +99,9 @@ def forest(
     panel.set_yticks(y, [plain(label) for label in labels])
     beside = panel.secondary_yaxis("right")
     written = [[figures(v, w) for v in row[:3]] for row, w in zip(last, widths, strict=True)]
-    beside.set_ticks(y, ["{} ({} to {})".format(*row) for row in written])
+    beside.set_ticks(
+        y, ["{} ({} to {})".format(*row).replace(" (none to none)", "") for row in written]
+    )
     beside.tick_params(length=0, labelsize=8.5, labelcolor=COLOURS[method])
     beside.spines["right"].set_visible(False)
     canvas.legend(figure, entries)

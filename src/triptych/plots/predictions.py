@@ -57,15 +57,24 @@ def _curve(panel: Axes, across: Sweep, table: pd.DataFrame, pen: _Pen) -> None:
             shade *= 0.55 if pen.among > 1 else 1
             panel.fill_between(x, *ends, color=pen.colour, alpha=shade, linewidth=0)
         else:
-            panel.bar(x, ends[1] - ends[0], width, ends[0], color=pen.colour, alpha=shade)
+            panel.bar(
+                x,
+                ends[1] - ends[0],
+                width * (0.8 if pen.among > 1 else 1),
+                ends[0],
+                color=pen.colour,
+                alpha=shade,
+            )
     style: dict[str, Any] = {"linestyle": pen.dashes}
     if across.levels:
-        size = 6 if len(x) * pen.among < 15 else 3
+        size = 6 if len(x) * pen.among < 15 else 4.5 if len(x) * pen.among < 30 else 3
         style = {"linestyle": "", "marker": MARKERS[pen.method], "markersize": size}
     panel.plot(x, table["mean"], color=pen.colour, linewidth=2, zorder=3, label="mean", **style)
 
 
-def _data(panel: Axes, across: Sweep, k: int, chosen: Array, colour: str) -> dict[str, Artist]:
+def _data(
+    panel: Axes, across: Sweep, k: int, chosen: Array, colour: str, lift: float
+) -> dict[str, Artist]:
     if (points := across.points) is None:
         return {}
     jitter = np.random.default_rng(0).uniform(-0.2, 0.2, len(points.x))
@@ -79,7 +88,7 @@ def _data(panel: Axes, across: Sweep, k: int, chosen: Array, colour: str) -> dic
         if (own := kind & chosen).any():
             panel.scatter(
                 x[own],
-                points.y[k, own],
+                points.y[k, own] + lift * np.sign(points.y[k, own] - 0.5),
                 areas[own],
                 colour,
                 marker=marker,
@@ -226,7 +235,9 @@ class _Drawing:
                 self._explain(pen, s, k, level)
                 if (last or not self._together) and not self.rows.classes:
                     colour = pen.colour if self._by else INK
-                    self.entries |= _data(panel, across, k, self._codes == s, colour)
+                    self.entries |= _data(
+                        panel, across, k, self._codes == s, colour, 0.02 * s * self.rows.binary
+                    )
             if self.rows.classes and (last or not self._together):
                 self.entries |= _shares(axes[s], across, self._codes == s)
                 axes[s].set_ylim(-0.03, 1.03)

@@ -175,6 +175,8 @@ class Fit(Answering):
         """
         layout = self._problem.layout
         columns = self._result.table(limits.probability(level))
+        if self._result.edf is not None:
+            columns["edf"] = self._result.edf
         if exponentiate:
             columns = _exponentiated(columns, layout.ratios_of)
         return pd.DataFrame(

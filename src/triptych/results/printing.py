@@ -24,6 +24,7 @@ PLUG_IN = (
 _MOST_LINES, _WIDTH = 60, 100
 _FORMATS = {
     "p_value": "{:.2g}",
+    "edf": "{:.2f}",
     "r_hat": "{:.3f}",
     "ess_bulk": "{:.0f}",
     "ess_tail": "{:.0f}",
@@ -40,7 +41,7 @@ def number(value: float) -> str:
 def formatted(table: pd.DataFrame) -> pd.DataFrame:
     def column(values: pd.Series) -> pd.Series:
         written = values.map(_FORMATS[values.name].format if values.name in _FORMATS else number)
-        return written.mask(values.isna() & (values.name == "p_value"), "")
+        return written.mask(values.isna() & (values.name in ("p_value", "edf")), "")
 
     return table.apply(column) if len(table) else table
 
@@ -73,6 +74,16 @@ def with_intervals(table: pd.DataFrame) -> pd.DataFrame:
         for method in table.columns.unique("method")
     }
     return pd.DataFrame(columns, table.index)
+
+
+def edf_notes(table: pd.DataFrame) -> list[str]:
+    if "edf" not in table.columns.unique("statistic"):
+        return []
+    edf = table.xs("edf", axis=1, level="statistic").dropna(how="all").head(12)
+    curves = (
+        f"{name[3:-1]} {', '.join(map('{:.1f}'.format, row))}" for name, row in edf.iterrows()
+    )
+    return [f"Effective degrees of freedom, by method: {'; '.join(curves)}."]
 
 
 def _within_width(table: pd.DataFrame) -> str:
@@ -172,7 +183,7 @@ def of_result(result: Result, table: pd.DataFrame, findings: Sequence[Finding]) 
     reml = method == "ml" and bool(problem.model.arguments().get("reml"))
     notes = [*problem.outcome.notes, *[PLUG_IN] * (method != "bayes")]
     if isinstance(result, Estimate) and not problem.prior.ambiguity:
-        kind = "Restricted log" if reml else "Log"
+        kind = "Restricted log" if reml and problem.curves is None else "Log"
         notes.insert(0, f"{kind} likelihood {result.log_likelihood:.6g}.")
     title = "Restricted maximum likelihood" if reml else METHOD_NAMES[method] + how
     if "p_value" in table and table["p_value"].isna().all():

@@ -379,7 +379,12 @@ class Triptych:
     @numerics()
     def _printout(self) -> printing.Printout:
         table, problem = self.summary(), self._problem
-        notes = [self._verdict(table), *problem.outcome.notes, printing.PLUG_IN]
+        notes = [
+            self._verdict(table),
+            *printing.edf_notes(table),
+            *problem.outcome.notes,
+            printing.PLUG_IN,
+        ]
         title = "ML, MAP and Bayes" + (f" ({self.bayes.sampler})" if "bayes" in self._fits else "")
         return printing.Printout(
             title, problem, table, notes, self.priors, self.diagnostics, printing.with_intervals
