@@ -10,6 +10,7 @@ from triptych.inference.sampling.funnel import straightened
 from triptych.inference.sampling.hmc import by_hmc
 from triptych.inference.sampling.independence import by_independence
 from triptych.inference.sampling.nuts import by_compound_steps, by_nuts
+from triptych.inference.sampling.ridge import along_ridge
 from triptych.inference.sampling.sample import Sample
 from triptych.inference.sampling.scales import freed_of_scales
 from triptych.inference.sampling.settings import Sampling
@@ -40,8 +41,11 @@ def posterior(problem: Problem, sampling: Sampling, seed: int | None) -> Result:
     match plan:
         case Independence(target, fallback, tentative):
             modes = weighty_frames(problem, target.density, proper_only=tentative)
-            if (sampling.sampler == "independence" and modes) or (
-                sampling.sampler == "auto" and len(modes) == 1 and target.promising
+            forced, free = sampling.sampler == "independence", sampling.sampler == "auto"
+            if modes and target.ridge and (forced or (free and target.promising)):
+                sample = by_independence(problem, *along_ridge(target, modes[0]), sampling, rng)
+            if not sample and (
+                (forced and modes) or (free and len(modes) == 1 and target.promising)
             ):
                 sample = by_independence(problem, *freed_of_scales(target, modes[0]), sampling, rng)
                 if sample is None and target.strengthen():

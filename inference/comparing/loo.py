@@ -92,7 +92,7 @@ def leave_one_out(result: Result, data: Any, sampling: Sampling, rng: Random) ->
     assert isinstance(forecast, Mixture)
     always = len(weights) <= _ALWAYS_SMOOTHED
     left_out, left_in, k = forecast.by_block(
-        lambda w: _smoothed(rows.log_density(forecast.theta, w), always)
+        lambda w: _smoothed(rows.over_own_effects(forecast.theta, w), always)
     ).T
     k = np.nan_to_num(k, nan=np.inf)
     doubtful = np.flatnonzero(k > min(0.7, 1 - 1 / np.log10(forecast.width)))

@@ -137,6 +137,7 @@ def estimate(
     if density.latent and (own := density.latent.covariance_root(optimum.point)) is not None:
         root = np.hstack([root, own])
     latent = density.latent or Latent()
+    findings += latent.review(optimum.point)
     smoothing = density.smoothing(optimum.point, layout.size) or Smoothing(root[:, :0], {}, 0)
     root, reported = np.hstack([root, smoothing.root]), theta.copy()
     limits = {**limits, **degeneracy.limits, **latent.limits, **smoothing.limits}

@@ -157,15 +157,15 @@ class PointEstimate(Estimate):
         root[~(self.known | layout.fixed)[places]] = np.nan
         return np.asarray(root @ root.T)
 
-    def wald(self, places: Array) -> tuple[float, int, float]:
-        """F for these parameters' being zero, as far as the data see them; and its two df.
+    def wald(self, places: Array, sums: Array | None = None) -> tuple[float, int, float]:
+        """F, and its two df, for zero in these parameters as the data see them, or in their `sums`.
 
         Where its independent parts have different df ν, those of F are 2E / (E − q), with
         E = Σ ν / (ν − 2) (Fai and Cornelius 1996).
         """
         own = self._of_coefficients(places) or self._uncertainty.of(places)
-        seen = np.eye(len(places))
-        if len(self.null_space) and self.null_space[:, places].any():
+        seen = np.eye(len(places)) if sums is None else sums
+        if sums is None and len(self.null_space) and self.null_space[:, places].any():
             seen = linalg.null_space(self.null_space[:, places], 1e-9).T
         slopes, values = seen @ own.root, seen @ own.centre
         if (

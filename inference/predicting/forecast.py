@@ -244,12 +244,16 @@ class Mixture(Forecast):
             count *= 4 if large else 16
         return np.asarray(found)
 
+    def _over_new_groups(self, which: Array) -> Array | None:
+        return self.rows.over_new_groups(self.draws, which)
+
     def log_density(self, which: Array) -> Array:
-        each = self.rows.log_density(self.theta, which)
+        if (each := self._over_new_groups(which)) is None:
+            each = self.rows.log_density(self.theta, which)
         top = np.nan_to_num(each.max(axis=1), posinf=0, neginf=0)
         weights = np.exp(each - top[:, None])
         mean, squares = weights.mean(axis=1), np.einsum("ij,ij->i", weights, weights)
-        return np.column_stack([top + np.log(mean), mean**2 * len(self.theta) / squares])
+        return np.column_stack([top + np.log(mean), mean**2 * each.shape[1] / squares])
 
     def sample(self, draws: int, rng: Random) -> list[Array]:
         chosen = np.resize(rng.permutation(len(self.draws)), draws)

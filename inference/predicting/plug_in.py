@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from triptych.errors import Finding
 from triptych.inference.predicting.delta import Delta, Linearised, Uncertainty, around, differences
@@ -15,10 +17,25 @@ from triptych.inference.predicting.quantiles import tails
 from triptych.inference.predicting.uncertain import Uncertain
 from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.covariates import Averaging
+from triptych.models.protocol.density import Variances
 from triptych.models.protocol.rows import Rows
 from triptych.runtime import slices
 
 _POPULATION, _FEWER = 2048, 256  # draws of an unseen group's effects
+
+
+def _state_noise(variances: Variances, anchors: Array, whole: Uncertainty) -> Array:
+    """A series' state is no parameter, so a forecast carries what is not known of it.
+
+    The draws come in pairs of opposite sign, with exactly the right variances.
+    """
+    size, rng = len(whole.centre), np.random.default_rng(0)
+    batches = slices(int(np.clip(5e6 // size, 64, _POPULATION // 2)), 2**20 / size)
+    noise = np.hstack([variances.draw(own.stop - own.start, rng)[anchors] for own in batches]).T
+    noise = noise[np.arange(_POPULATION // 2) % len(noise)]
+    exact = variances.of(sparse.eye_array(size, format="csr")[anchors])
+    noise *= np.nan_to_num(np.sqrt(exact / np.square(noise).mean(axis=0)))
+    return np.vstack([noise, -noise])
 
 
 class PlugIn(Mixture):
@@ -42,6 +59,10 @@ class PlugIn(Mixture):
             self.draws, (_POPULATION if rows.unseen else 1, self.draws.size)
         )
         self.width = (_POPULATION if rows.drawn_mean else 1) + 2 * whole.root.shape[1] + 1
+        self._given_states: Mixture = self
+        if rows.anchors is not None and (variances := self._whole.variances()) is not None:
+            self._given_states, self.draws = copy(self), self.draws.copy()
+            self.draws[:, -len(rows.anchors) :] += _state_noise(variances, rows.anchors, whole)
 
     def _typical(self, theta: Array) -> Array:
         unseen = self.rows.unseen
@@ -66,7 +87,9 @@ class PlugIn(Mixture):
         linked, slopes = differences(rows.linked_mean(self._perturbed[plain], which, k))
         error = own.error(slopes, latent)
         if rows.drawn_mean:
-            error = np.hypot(error, rows.linked_mean(self.theta, which, k).std(axis=1))
+            error = np.hypot(
+                error, rows.linked_mean(self._given_states.theta, which, k).std(axis=1)
+            )
         return rows.mean(linked[:, None] + error[:, None] * own.multiples(slopes, q), which, k)
 
     def mean_draws(self, which: Array, k: int) -> Array:
@@ -82,6 +105,13 @@ class PlugIn(Mixture):
 
     def by_block(self, work: Callable[[Array], Array], width: int | None = None) -> Array:
         return super().by_block(work, width or max(self.width, len(self.draws) // 8))
+
+    def _over_new_groups(self, which: Array) -> Array | None:
+        rows, unsure = self.rows, np.zeros(len(which))
+        if self._given_states is not self:
+            latent = rows.latent_slopes(self._estimate, which, 0, linked=True)
+            unsure = self._whole.error(np.zeros((len(which), 0)), latent) ** 2
+        return rows.over_new_groups(self._whole.centre[None], which, unsure[:, None])
 
     def log_density(self, which: Array) -> Array:
         found = super().log_density(which)  # a huge θ stands in for an infinite one
@@ -122,7 +152,7 @@ class PlugIn(Mixture):
         """As the delta method has them: jointly t on the scale of the link. Each row is shifted
         there so that its draws average to its estimate, or else totals would be biased."""
         rows, variances = self.rows, self._whole.variances()
-        found = super().sample_means(draws if rows.drawn_mean else 1, rng)
+        found = Mixture.sample_means(self._given_states, draws if rows.drawn_mean else 1, rng)
         found = [np.broadcast_to(x, (len(x), draws)).copy() for x in found]
         z, scale, effects = (
             rng.standard_normal((self._delta.directions.shape[1], draws)),

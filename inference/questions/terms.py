@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import linalg, special
 
 from triptych.errors import Finding, ModelError, choices, listing
 from triptych.inference.comparing.scores import evidence_ratios
@@ -53,11 +53,31 @@ def _places(problem: Problem, names: Sequence[str]) -> Array:
     return np.unique(np.concatenate([problem.terms[name].places for name in names]))
 
 
+def _contrasts(result: PointEstimate, names: Sequence[str]) -> tuple[Array, Array | None]:
+    """The terms' places and, if a smooth is among them, which sums of those to test.
+
+    A penalty leaves little of most of a basis, so a curve is tested along the directions in which
+    its heights vary most, as many as its edf rounded up (after Wood 2013).
+    """
+    problem, terms = result.problem, [result.problem.terms[name] for name in names]
+    if not any(own.sds for own in terms) or problem.curves is None or result.edf is None:
+        return _places(problem, names), None
+    edf, sums = result.edf[~np.isnan(result.edf)], []
+    for own in terms:
+        if own.heights is None or not np.isfinite(root := result.root[own.places]).all():
+            sums.append(np.eye(len(own.places)))
+        else:
+            rank = np.ceil(edf[np.isin(problem.curves.places, own.sds)] - 0.05).sum()
+            axes = np.linalg.svd(own.heights @ root, full_matrices=False)[0]
+            sums.append(axes[:, : int(rank)].T @ own.heights)
+    return np.concatenate([own.places for own in terms]), linalg.block_diag(*sums)
+
+
 def _by_ml(result: Estimate, names: Sequence[str], findings: list[Finding]) -> list[float]:
     """F on its two degrees of freedom, or else χ² = 2 (ℓ − ℓ₀)."""
     problem = result.problem
     if isinstance(result, PointEstimate) and all(problem.terms[name].wald for name in names):
-        F, df, denominator = result.wald(_places(problem, names))
+        F, df, denominator = result.wald(*_contrasts(result, names))
         if np.isfinite(F) and np.isfinite(denominator):
             return [F, df, denominator, special.fdtrc(df, denominator, F)]
         if np.isfinite(F) or not df:
@@ -76,8 +96,8 @@ def _by_ml(result: Estimate, names: Sequence[str], findings: list[Finding]) -> l
         if f.code in ("not_converged", "multimodal")
     ]
     statistic = np.maximum(2 * (result.log_likelihood - smaller.log_likelihood), 0)
-    df = result.free_parameters - smaller.free_parameters
-    return [statistic, df, np.inf, special.chdtrc(df, statistic) if df > 0 else np.nan]
+    fewer = result.free_parameters - smaller.free_parameters
+    return [statistic, fewer, np.inf, special.chdtrc(fewer, statistic) if fewer > 0 else np.nan]
 
 
 def _log_bayes_factors(
@@ -93,7 +113,11 @@ def _log_bayes_factors(
         others = (problem.without(names, True).closed_form for names in hypotheses)
         return closed.log_evidence() - np.array([own.log_evidence() for own in others if own]), []
     findings, found = [], np.full(len(hypotheses), np.nan)
-    tested = [{*names, *problem.layout.names[_places(problem, names)]} for names in hypotheses]
+    sds = [[j for name in names for j in problem.terms[name].sds] for names in hypotheses]
+    tested = [
+        {*names, *problem.layout.names[[*_places(problem, names), *own]]}
+        for names, own in zip(hypotheses, sds, strict=True)
+    ]
     proper = np.flatnonzero([own.isdisjoint(prior.improper) for own in tested])
     smaller = [problem.without(hypotheses[i], True) for i in proper.tolist()]
     ratios = evidence_ratios(

@@ -31,7 +31,8 @@ def read(values: pd.Series, like: Any = None) -> pd.Series:
         values = values.dt.to_timestamp()
     zone = getattr(getattr(values.dtype, "pyarrow_dtype", None), "tz", None)
     try:
-        moments = pd.DatetimeIndex(pd.to_datetime(values), tz=zone).as_unit("us")
+        moments = pd.DatetimeIndex(pd.to_datetime(values), **{"tz": zone} if zone else {})
+        moments = moments.as_unit("us")
     except (ValueError, TypeError) as error:
         raise DataError(
             f"Column {values.name!r} cannot be read as dates: {error} If it mixes time zones, use "

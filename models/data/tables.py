@@ -269,7 +269,7 @@ def _read_text(values: pd.Series) -> pd.Series:
         refuse_rows(
             rows(map(_DATE.fullmatch, levels)),
             values,
-            f"these dates are text. Convert them with pd.to_datetime(data[{values.name!r}]), adding "
+            f"these dates are text. Convert them with pd.to_datetime(data[{values.name!r}]), with "
             f"dayfirst=True if the day comes first; or write C({values.name}) for a level each",
         )
     if mostly(_NUMBER, few=True) or mostly(_MEASURE, few=False):

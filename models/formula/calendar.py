@@ -13,14 +13,16 @@ from triptych.models.numerics.arrays import Array
 
 _NAMES = {
     "weekday": "Monday Tuesday Wednesday Thursday Friday Saturday Sunday",
-    "month": "January February March April May June July August September October November December",
+    "month": (
+        "January February March April May June July August September October November December"
+    ),
 }
 
 
 def calendar_factor(name: str, label: str, values: Any) -> pd.Series:
     if not dates.is_date(values):
         raise DataError(f"{label} needs a column of dates. Convert it with pd.to_datetime.")
-    codes = values.dt.dayofweek if name == "weekday" else values.dt.month - 1
+    codes = values.dt.day_of_week if name == "weekday" else values.dt.month - 1
     levels = pd.Index(_NAMES[name].split(), dtype=object)
     return pd.Series(pd.Categorical.from_codes(codes, levels), values.index, name=label)
 

@@ -158,6 +158,18 @@ class Encoder:
             self.findings.append(Finding("unseen_level", message))
         return np.maximum(codes, 0)
 
+    def group_codes(self, unit: str, factor: pd.Series) -> Array:
+        """The same for groups, of which those that the fit never met come after the others."""
+        if self.learning:
+            self.codes(f"| {unit}", Factor(factor))
+        levels = self.coding.levels[f"| {unit}"]
+        codes = tables.codes_of(factor, levels)
+        if near := spellings.near_misses(tables.levels_of(factor[codes < 0]), levels):
+            message = f"Some groups of {unit!r} are predicted as new ones.{near}"
+            self.findings.append(Finding("similar_levels", message))
+        codes[codes < 0] = len(levels) + pd.factorize(factor.cat.codes.to_numpy()[codes < 0])[0]
+        return codes
+
     def _features(self, expression: Expression) -> Features:
         value = self.value(expression)
         if isinstance(value, Factor):

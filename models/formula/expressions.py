@@ -39,7 +39,18 @@ _CONTRASTS = {
     },
 }
 _CALENDAR = ("weekday", "month")
-_FUNCTIONS = ("I", "C", "offset", "s", "fourier", *_CALENDAR, *_STATEFUL, *_NUMPY, *_CONTRASTS)
+_FUNCTIONS = (
+    "I",
+    "C",
+    "offset",
+    "s",
+    "ar1",
+    "fourier",
+    *_CALENDAR,
+    *_STATEFUL,
+    *_NUMPY,
+    *_CONTRASTS,
+)
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
@@ -124,6 +135,14 @@ class Expression:
         )
         return _part(ast.Call(ast.Name("center"), [name], []))
 
+    @property
+    def series(self) -> list[Expression]:
+        """Of `ar1`: its time, and then what tells its series apart, if anything does."""
+        match node := self.inputs[0].tree:
+            case ast.BinOp(op=ast.BitOr()):
+                return [_part(node.left), _part(node.right)]
+        return [_part(node)]
+
     def keyword(self, name: str) -> Expression | None:
         assert isinstance(self.tree, ast.Call)
         return next((_part(own.value) for own in self.tree.keywords if own.arg == name), None)
@@ -199,6 +218,8 @@ def _check(call: ast.Call) -> None:
         raise ModelError(f"A formula cannot call {name!r}. {remedy} {choices(name, _FUNCTIONS)}")
     if not call.args and _called(call) not in _CONTRASTS:
         raise ModelError(f"{name}() needs a column as its first argument.")
+    if name == "ar1" and (len(call.args) > 1 or call.keywords):
+        raise ModelError("A series is ar1(time), or ar1(time | g) for one in each level of g.")
     words = {word.arg for word in call.keywords}
     if name == "s" and (len(call.args) + ("period" in words) > 2 or words - {"k", "by", "period"}):
         raise ModelError(
@@ -217,8 +238,8 @@ def _columns(node: ast.AST, inside_c: bool = False) -> dict[str, bool]:
     if isinstance(node, ast.Call):
         _check(node)
         children = [*node.args, *(word.value for word in node.keywords)]
-    if any(_called(child) == "s" for child in children):
-        raise ModelError("A smooth is a term of its own, and cannot be inside another call.")
+    for name in {*map(_called, children)} & {"s", "ar1"}:
+        raise ModelError(f"{name}(...) is a term of its own, and cannot be inside another call.")
     columns: dict[str, bool] = {}
     is_c = _called(node) == "C"
     for place, child in enumerate(children):

@@ -1,8 +1,8 @@
 """The bases of `s()`, in which a curve's roughness is the sum of its squared coefficients.
 
-One column takes a natural or a periodic cubic spline, whose roughness is ∫ f″², and two a thin plate
-spline (Wood 2017, sections 5.3 and 5.5). A basis holds only what a straight line or a plane lacks.
-Over the data its columns are orthogonal, and standard normal coefficients give a mean square of one.
+One column takes a natural or a periodic cubic spline, whose roughness is ∫ f″², and two a thin
+plate spline (Wood 2017, sections 5.3 and 5.5). A basis holds only what a line or a plane lacks.
+Over the data its columns are orthogonal, and standard normal coefficients have mean square one.
 """
 
 from __future__ import annotations
@@ -102,10 +102,10 @@ def _learn(points: Array, label: str, k: Any, period: Any) -> dict[str, Any]:
     distinct, fewest = keys[np.append(True, keys[1:] != keys[:-1])], _FEWEST[plane]
     if k is not None and not (isinstance(k, Integral) and int(k) >= fewest):
         raise ModelError(f"{label} needs a whole k of {fewest} or more.")
-    limits.at_most(k or 0, limits.BASIS_FUNCTIONS, f"Columns of {label}", "Use fewer.")
+    limits.at_most(int(k or 0), limits.BASIS_FUNCTIONS, f"Columns of {label}", "Use fewer.")
     if len(distinct) < fewest or (plane and np.linalg.matrix_rank(np.corrcoef(points.T), 1e-9) < 2):
         raise DataError(
-            f"{label} has {len(distinct)} distinct values{', which must not lie on a line' * plane}. "
+            f"{label} has {len(distinct)} distinct values{', which must not be in line' * plane}. "
             f"A smooth needs {fewest} at least. Use a plain term, or a factor: C(...)."
         )
     k = min(k or min(_SIZES[plane], max(fewest, len(points) // 2)), len(distinct))

@@ -80,14 +80,20 @@ class Formula:
         for factor in (f for side in self.sides for term in side.products for f in term):
             for name, forced in factor.columns.items():
                 columns[name] = columns.get(name, False) or forced
-        return columns | dict.fromkeys(self.groupings, True)
+        return columns | dict.fromkeys((x for x in self.groupings if x not in self.times), True)
+
+    @cached_property
+    def times(self) -> set[str]:
+        """The columns along which series run."""
+        series = (g.by[0] for side in self.sides for g in side.groups if g.by[0].function == "ar1")
+        return {name for own in series for name in own.series[0].columns}
 
     @cached_property
     def measured(self) -> set[str]:
         """The columns that some term reads other than as a factor."""
         factors = [f for side in self.sides for term in (*side.terms, side.offsets) for f in term]
         factors += [f for side in self.sides for g in side.groups for term in g.terms for f in term]
-        return {
+        return self.times | {
             name
             for f in (self.outcome, *factors)
             for name, forced in f.columns.items()
@@ -126,8 +132,8 @@ def parse(text: str, reserved: frozenset[str]) -> Formula:
     (left, right), *rest = map(sides, _parts(text))
     refuse_habits(left, right)
     outcome, others = read_expression(left), {}
-    if outcome.function == "s":
-        raise ModelError("A smooth belongs on the right of the tilde.")
+    if outcome.function in ("s", "ar1"):
+        raise ModelError(f"{outcome.label} belongs on the right of the tilde.")
     if isinstance(outcome.tree, ast.Name):
         outcome = _column(outcome.tree.id, frozenset())
     for name, tokens in ((spelt(name), tokens) for name, tokens in rest):
@@ -167,13 +173,15 @@ def parse_right(tokens: list[str], reserved: frozenset[str]) -> RightSide:
     side = Side(tokens, reserved)
     terms, offsets, groups = [], [], []
     for term in side.terms():
-        extra = [f for f in term if f.label in side.groups or f.function == "offset"]
+        extra = [f for f in term if f.label in side.groups or f.function in ("offset", "ar1")]
         if len(term) > 1 and (smooth := next((f for f in term if f.function == "s"), None)):
             raise ModelError(f"{smooth.label} cannot be part of an interaction. Use s(x, by=g).")
         if extra and len(term) > 1:
             raise ModelError(f"{extra[0].label} cannot be part of an interaction.")
         if not extra:
             terms.append(term)
+        elif term[0].function == "ar1":
+            groups.append(GroupTerm(((),), term, False))
         elif term[0].function == "offset":
             offsets.append(term[0])
         else:
@@ -190,7 +198,7 @@ def is_smooth(term: Factors) -> bool:
 def _with_straight_parts(
     written: list[Factors], reserved: frozenset[str]
 ) -> tuple[list[Factors], list[Factors]]:
-    """s(x, by=g) is x * g, and then the product of its basis with g. Also the terms in x so added."""
+    """s(x, by=g) is x * g, and then its basis times g. Also the terms in x so added."""
     terms, implied = [term for term in written if not is_smooth(term)], []
     known, smooths = {frozenset(term) for term in terms}, []
     for [smooth] in filter(is_smooth, written):
@@ -207,9 +215,9 @@ def _with_straight_parts(
         ]
         smooths.append((smooth, by) if by else (smooth,))
         for term in [(by,), *((x,) for x in lines), *((x, by) for x in lines)]:
-            if None not in term and frozenset(term) not in known:
-                known.add(frozenset(term))
-                terms.append(own := cast(Factors, term))
+            if None not in term and frozenset(own := cast(Factors, term)) not in known:
+                known.add(frozenset(own))
+                terms.append(own)
                 implied += [own] * (term != (by,))
     return sorted(terms, key=len) + smooths if smooths else written, implied
 
@@ -281,7 +289,7 @@ class Side:
         effects = type(self)(inside[: bars[0]], self._reserved)
         by = type(self)(inside[bars[0] + 1 :])
         terms, units = tuple(effects.terms()), [term for term in by.terms() if term]
-        offset = any(factor.function in ("offset", "s") for term in terms for factor in term)
+        offset = any(factor.function in ("offset", "s", "ar1") for term in terms for factor in term)
         if effects.groups or by.groups or offset or not terms or not units:
             raise ModelError(f"{label} is not a group term such as (1 | g) or (1 + x | a/b).")
         self.groups[label] = [GroupTerm(terms, unit, inside[bars[0]] == "|") for unit in units]

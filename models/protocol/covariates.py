@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Real
@@ -14,7 +14,7 @@ import pandas as pd
 from scipy import sparse
 
 from triptych.errors import ModelError, choices
-from triptych.models.data import tables
+from triptych.models.data import dates, tables
 from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.rows import Groups, Rows
 from triptych.runtime import in_threads, slices
@@ -128,6 +128,8 @@ class Covariates:
     rows: Callable[[Any, bool, Groups], Rows]
     units: dict[str, Any] = field(default_factory=dict)
     """The other columns that a mean depends on, such as trials, each with its unit value."""
+    stepped: Collection[str] = ()
+    """The numbers that can take only certain values, as the times of a series can."""
     divisible: ClassVar[bool] = True
     """Whether any part of the rows can be predicted on its own."""
 
@@ -148,6 +150,10 @@ class Covariates:
 
     def checked(self, column: str, values: Sequence[Any]) -> list[Any]:
         """A user's values for a column, as the fitted rows spell them."""
+        if dates.is_date(own := self.table.get(column)) and self.numeric.get(column):
+            if any(isinstance(x, Real) for x in values):
+                raise ModelError(f"{column!r} holds dates, so set it to one, such as '2024-01-31'.")
+            return list(dates.read(pd.Series(values, name=column), own.dtype))
         if self.numeric.get(column, True):
             for x in (
                 x for x in values if not (isinstance(x, Real | np.bool_) and math.isfinite(x))
@@ -184,7 +190,12 @@ class Covariates:
 
     def nudged(self, population: Population, groups: Groups, column: str) -> list[Averaging]:
         """Two sums whose difference is the average slope in a number."""
-        x = tables.read_numbers(tables.column(population.table, column)).to_numpy()
+        if dates.is_date(moments := tables.column(population.table, column)):
+            seconds = max(round(8.64 * dates.days(self.table.get(column, moments)).std()), 1)
+            population = population._replace(weights=population.weights * 43_200 / seconds)
+            moved = (moments + pd.Timedelta(seconds=sign * seconds) for sign in (1, -1))
+            return [self.averaging(population.with_value(column, x.array), groups) for x in moved]
+        x = tables.read_numbers(moments).to_numpy()
         fitted = self.table[column].to_numpy(float) if column in self.numeric else x
         reach = fitted.std() or 1.0
         positive = (fitted > 0).all() and (x > 0).all()  # as it must stay, for a logarithm

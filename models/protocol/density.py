@@ -134,6 +134,10 @@ class Latent:
     """By place in θ, those that run to infinity."""
     findings: tuple[Finding, ...] = ()
 
+    def review(self, point: Array) -> tuple[Finding, ...]:
+        """Further findings, at a mode."""
+        return ()
+
     def changes(self, point: Array, moves: Array) -> Array | None:
         """How all of θ follows each column of `moves` in the parameters, if that is known."""
         return None

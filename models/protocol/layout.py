@@ -22,6 +22,7 @@ type Role = Literal[
     "basis",
     "sd",
     "correlation",
+    "autocorrelation",
     "other",
 ]
 
@@ -35,8 +36,8 @@ def variable_name(name: str) -> str:
 class Block:
     """One variable: a scalar, or an array whose axes are named and labelled in `coords`.
 
-    A `latent` block, such as group effects or a curve's coefficients, is carried in θ but left out of summaries. A
-    `derived` one is a function of the others.
+    A `latent` block, such as group effects or a curve's coefficients, is carried in θ but left
+    out of summaries. A `derived` one is a function of the others.
     """
 
     name: str

@@ -22,6 +22,8 @@ class Target:
 
     scales: Sequence[int] = ()
     """The coordinates that are logs of sds, with which the unbounded ones widen."""
+    ridge: Sequence[int] = ()
+    """Those of sigma, and of the sd and ρ of a series that it is hard to tell from."""
 
     promising: bool = True
     """Whether the independence chain is worth a try before Hamiltonian walkers."""

@@ -90,6 +90,10 @@ class Droppable(NamedTuple):
     """The interactions that it is a part of."""
     wald: bool = False
     """Whether ML tests it by its covariance, and not by a refit."""
+    sds: tuple[int, ...] = ()
+    """For a smooth: the places of its curves' sds."""
+    heights: Array | None = None
+    """And R, with R'R = X'X for its columns."""
 
 
 class Problem(ABC):

@@ -56,6 +56,8 @@ class Rows(ABC):
     """How many standard normal draws `complete` needs, for groups that the fit has not met."""
     places: Array | None = None
     """The elements of θ that the methods take, where they have no use for the others."""
+    anchors: Array | None = None
+    """Which latent variables the last of `places` are, if forecasts start from them."""
     block: int = 2**18
     """How many rows times draws to take at once."""
 
@@ -81,6 +83,17 @@ class Rows(ABC):
         It is NaN for rows of known groups, and θ is not completed.
         """
         return None
+
+    def over_new_groups(self, theta: Array, which: Array, variance: Any = 0.0) -> Array | None:
+        """`log_density` with unseen groups' effects integrated out, if that has a closed form.
+
+        θ is not completed, and each row's mean is unsure by this further `variance`.
+        """
+        return None
+
+    def over_own_effects(self, theta: Array, which: Array) -> Array:
+        """For the fitted rows: `log_density`, perhaps with a row's own effect integrated out."""
+        return self.log_density(theta, which)
 
     def moved_by(self, direction: Array) -> Array:
         """Which usable rows would be predicted otherwise if θ moved in this direction."""

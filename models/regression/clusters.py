@@ -46,6 +46,11 @@ class Clusters:
         return "observations" if self.name is None else f"clusters of {self.name}"
 
     def _check_groups(self) -> None:
+        if any(own.is_series for own in self.groupings):
+            raise ModelError(
+                "ar1(...) models the dependence that robust errors would allow for. Use one of the "
+                "two: drop the term, or robust= and cluster=."
+            )
         nested = all(a.within(b) is not None for a, b in pairwise(self.groupings))
         if not nested or self._structure.absorbed:
             raise ModelError(
@@ -68,7 +73,7 @@ class Clusters:
 
     def holding_whole(self, groups: Array) -> Array:
         """Which groups lie within one cluster."""
-        return np.bincount(groups, self.of(groups)[groups] != self.codes) == 0
+        return np.asarray(np.bincount(groups, self.of(groups)[groups] != self.codes) == 0)
 
     def sums(self, weights: Array) -> sparse.csc_array:
         """From rows to their weighted sums by cluster."""
@@ -111,11 +116,12 @@ class Clusters:
                 "the dependence instead, with group effects or a formula for the spread."
             )
             found.append(Finding("few_clusters", message))
-        elif (levels := structure.absorbed) is not None:
-            if name and self.holding_whole(levels.grouping.codes).mean() > 0.5:
+        elif (large := structure.absorbed) is not None:
+            if name and self.holding_whole(large.grouping.codes).mean() > 0.5:
                 message = (
-                    f"The levels of {levels.grouping.unit} lie within single {self._units}, so their "
-                    "errors, and those of means, take rows to be independent. The coefficients' hold."
+                    f"The levels of {large.grouping.unit} lie within single {self._units}, so "
+                    "their errors, and those of means, take rows to be independent. The "
+                    "coefficients' hold."
                 )
                 found.append(Finding("few_clusters", message))
         elif (few := self._effective() < _FEW_EFFECTIVE).any():

@@ -29,10 +29,12 @@ class RegressionCovariates(Covariates):
     def __init__(self, structure: Structure) -> None:
         self._structure, data, recipe = structure, structure.data, structure.recipe
         forced = recipe.formula.predictors
-        numeric = {name: data[name].dtype == float and not forced[name] for name in forced}
+        numeric = {name: data[name].dtype.kind in "fM" and not forced[name] for name in forced}
         sizes = recipe.trials, recipe.precision if structure.family.in_mean else None
         units = dict.fromkeys(filter(None, sizes), 1)
-        super().__init__(data, structure.response.weights, numeric, self._rows, units)
+        super().__init__(
+            data, structure.response.weights, numeric, self._rows, units, recipe.formula.times
+        )
 
     def _rows(
         self, new: pd.DataFrame, scored: bool = False, groups: Groups = None, whole: bool = False
@@ -74,7 +76,7 @@ class RegressionCovariates(Covariates):
     def whom(self, groups: Groups, named: Sequence[str]) -> tuple[Groups, list[str]]:
         """By default the population, except in a grouping that the answer is by or at."""
         labels = self._structure.recipe.formula.labels
-        if groups is None and not labels.isdisjoint(named):
+        if groups is None and not (labels | self._structure.recipe.formula.times).isdisjoint(named):
             return None, sorted(labels.difference(named))
         return groups or "population", [] if groups == "fitted" else sorted(labels)
 
@@ -198,7 +200,7 @@ class RegressionCovariates(Covariates):
             new = new.assign(**held)
         if recipe.precision:
             held[recipe.precision] = new[recipe.precision].iloc[0].item()
-        of_groups = not recipe.formula.labels.isdisjoint(columns)
+        of_groups = not (recipe.formula.labels | recipe.formula.times).isdisjoint(columns)
         spread = any(own.groups for own in recipe.formula.others.values())
         if groups is None and spread and recipe.family.explosive_mean:  # a population has no mean
             groups = None if of_groups else "typical"

@@ -164,7 +164,9 @@ class RegressionDegeneracy(Degeneracy):
 
     def restarts(self, rng: Random) -> Iterable[Array]:
         frame, roles = self._frame, [parameter.role for parameter in self._structure.parameters]
-        if "correlation" not in roles or self._cost > costs.COSTLY_CURVATURE:
+        if {"correlation", "autocorrelation"}.isdisjoint(
+            roles
+        ) or self._cost > costs.COSTLY_CURVATURE:
             return ()
         return list(frame.start + frame.ranges.curved * rng.normal(0, 1.5, (3, len(frame.start))))
 

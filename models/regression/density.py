@@ -283,6 +283,11 @@ class RegressionDensity(Density):
         if self._guess is not None:
             both = np.vstack([self.start, self.coordinates.locate(self._guess[None])])
             starts = [both[self.value(both).argmax()] if np.isfinite(both).all() else self.start]
+        for term in structure.series.values():  # ρ = 0 is a ridge that a search may not cross
+            tried = np.tile(starts[0], (5, 1))
+            own = self.coordinates.places == term.first + 1
+            tried[1:, own] = np.array([[-3.0], [-1.1], [3], [5]])
+            starts[0] = tried[self.value(tried).argmax()]
         if self.penalty is not None:
             return self._with_smoothness(starts[0])[None]
         stated = [

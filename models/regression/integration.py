@@ -4,7 +4,7 @@
 |---|---|
 | none | `RowLikelihood` |
 | an absorbed factor alone | least squares within levels, or `GivenTotals` |
-| groups, with a normal outcome or `laplace=True` | `Laplace` |
+| groups, with a normal outcome, a series or `laplace=True` | `Laplace` |
 | one grouping, or nested ones | `Quadrature` |
 | crossed groupings | `Crossed` |
 """
@@ -16,7 +16,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import sparse
 
-from triptych.models.numerics.arrays import Array
+from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.density import Latent, Method, Restriction, Variances
 from triptych.models.protocol.problem import Outcome
 from triptych.models.regression.density import RegressionDensity
@@ -56,7 +56,7 @@ class Integration:
             return GivenTotals(structure, self._levels)
         if not self._grouped:
             return RowLikelihood(structure)
-        if structure.is_normal or structure.recipe.laplace:
+        if structure.is_normal or structure.recipe.laplace or structure.series:
             return Laplace(self._conditional)
         nesting = Nesting.of(self._conditional)
         return Crossed(self._conditional) if nesting is None else Quadrature(nesting)
@@ -144,6 +144,18 @@ class Integration:
         if self._grouped and self._structure.is_normal:
             density.restriction = self._under_reml(density).restriction
         return density
+
+    def with_effects(self, theta: Array, rng: Random) -> Array:
+        """Draws of the parameters, each with an exact draw of a normal outcome's effects."""
+        rows, gamma = self._conditional, self._gamma(theta)
+        seeds = rng.integers(2**62, size=len(theta))
+
+        def effects(batch: slice) -> Array:
+            u, precision = rows.mode(given := rows.given(gamma[batch]))
+            noise = np.random.default_rng(seeds[batch.start]).normal(size=u.shape)
+            return rows.pattern.times(given.Lambda, u + precision.backsolve(noise)).T
+
+        return np.hstack([theta, rows.in_batches(effects, len(theta))])
 
     def variances(self, theta: Array) -> Variances | None:
         structure = self._structure

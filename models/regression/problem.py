@@ -15,7 +15,6 @@ from triptych.errors import Finding, NoEstimateError
 from triptych.models.data import tables
 from triptych.models.data.digests import digest
 from triptych.models.distributions.priors import Prior, Priors
-from triptych.models.formula.syntax import Factors, term_label
 from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.covariates import Covariates
 from triptych.models.protocol.density import Density, Method, Variances
@@ -35,6 +34,7 @@ from triptych.models.regression.declaration import Declaration, observed_name
 from triptych.models.regression.degeneracy import constant_outcome
 from triptych.models.regression.density import RegressionDensity
 from triptych.models.regression.dispersion import overdispersion
+from triptych.models.regression.droppable import droppable
 from triptych.models.regression.integration import Integration
 from triptych.models.regression.many_levels import (
     level_findings,
@@ -47,7 +47,6 @@ from triptych.models.regression.sampling import chain_plan, shrinkage_plan
 from triptych.models.regression.sandwich import RegressionSandwich
 from triptych.models.regression.smooths.curves import RegressionCurves
 from triptych.models.regression.structure import Structure
-from triptych.models.terms.fixed import Fixed
 from triptych.models.terms.horseshoe import NO_MODE
 
 
@@ -108,7 +107,8 @@ class RegressionProblem(Problem):
     @cached_property
     def exact(self) -> Problem | None:
         structure = self.structure
-        if not (structure.recipe.laplace and structure.has_latent_algebra) or structure.is_normal:
+        asked = structure.recipe.laplace and structure.has_latent_algebra
+        if not asked or structure.is_normal or structure.series:
             return None
         model: Model = replace(cast(Any, self.model), laplace=False)
         return model.bind(self.data, self.state())
@@ -140,8 +140,12 @@ class RegressionProblem(Problem):
         return chain_plan(self._posterior())
 
     def completed(self, theta: Array, rng: Random) -> Array:
-        levels, whole = self.structure.absorbed, theta.shape[1] == self.layout.size
-        return theta if levels is None or whole else with_levels(levels, theta, rng)
+        structure = self.structure
+        if theta.shape[1] == self.layout.size:
+            return theta
+        if structure.has_latent_algebra:
+            return self._integration.with_effects(theta, rng)
+        return theta if structure.absorbed is None else with_levels(structure.absorbed, theta, rng)
 
     @property
     def penalty_path(self) -> PenaltyPath:
@@ -192,30 +196,15 @@ class RegressionProblem(Problem):
 
     @cached_property
     def terms(self) -> dict[str, Droppable]:
-        structure, recipe, found = self.structure, self.structure.recipe, {}
-        least_squares = structure.is_normal and bool(
-            recipe.reml or structure.has_latent_algebra or not structure.family.modelled
-        )
-        for fixed in (term for term in structure.terms if isinstance(term, Fixed)):
-            by_column, wald = (
-                fixed.design.terms * len(fixed.sets),
-                least_squares and not fixed.prefix,
-            )
-            places: dict[Factors, list[int]] = {}
-            for place, term in enumerate(by_column, fixed.first):
-                if term and not self.layout.fixed[place]:
-                    places.setdefault(term, []).append(place)
-            products = [term for term in places if len(term) > 1]
-            for term, own in places.items():
-                within = (fixed.prefix + term_label(t) for t in products if set(term) < set(t))
-                found[fixed.prefix + term_label(term)] = Droppable(
-                    np.array(own), tuple(within), wald or recipe.robust
-                )
-        return found
+        return droppable(self.structure)
 
     def without(self, terms: Sequence[str], keep_priors: bool) -> Problem:
-        """Their coefficients are fixed at zero."""
-        zeros = {self.layout.names[j]: 0.0 for term in terms for j in self.terms[term].places}
+        """Their coefficients are fixed at zero; a curve's, by its sd."""
+        places = [j for term in terms for j in (*self.terms[term].places, *self.terms[term].sds)]
+        zeros = {
+            self.structure.parameters[j].name: 0.0
+            for j in np.setdiff1d(places, self.structure.penalised)
+        }
         priors = Priors({**self.prior.by_name, **zeros} if keep_priors else {})
         model = cast(Any, self.model)
         smaller: Model = replace(model, priors={**model.priors, **zeros})

@@ -7,6 +7,8 @@ one search over β and φ together finds it.
 """
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -46,19 +48,22 @@ class Reml(Likelihood):
     def _factor(self, gamma: Array) -> tuple[Array, Array, Array, Array]:
         """For each γ: T with T'T = (X'V⁻¹X)⁻¹; W; and the residuals R and effects U of X's columns.
 
-        X'V⁻¹X = R'WR + U'U, where U = P⁻¹Λ'Z'WX and R = X − ZΛU. The last two have an axis of γ,
+        X'V⁻¹X = R'WR + U'QU, where U = P⁻¹Λ'Z'WX and R = X − ZΛU. The last two have an axis of γ,
         and then one of rows or effects.
         """
         rows, count, width = self._rows, len(gamma), self._X.shape[1]
         W = -rows.by_row(rows.arguments(gamma), (0, 0))[0]
-        R, U, flat = np.tile(self._X, count), np.zeros((0, count * width)), 0
+        R, U = np.tile(self._X, count), (QU := np.zeros((0, count * width)))
         if isinstance(rows, Conditional):  # one γ's precision takes many columns, or each its own
             each = width if count > 1 else 1
             given, wide = rows.given(gamma.repeat(each, axis=0)), W.repeat(each, axis=1)
-            U = Precision(rows.pattern, given.Lambda, wide).solve(rows.LambdatZt(given, wide * R))
-            R, flat = R - rows.ZLambda(given, U)[0], rows.pattern.flat
-        R, U = (x.reshape(len(x), count, width).transpose(1, 0, 2) for x in (R, U))
-        information = U[:, flat:].mT @ U[:, flat:] + R.mT @ (W.T[..., None] * R)
+            precision = Precision(rows.pattern, given.Lambda, wide, given.series)
+            U = precision.solve(rows.LambdatZt(given, wide * R))
+            R, QU = R - rows.ZLambda(given, U)[0], rows.prior_times(given.series, U)
+            if rows.series:  # sigma may vanish, and then W magnifies the rounding in R
+                R -= rows.ZLambda(given, precision.solve(rows.LambdatZt(given, wide * R) - QU))[0]
+        R, U, QU = (x.reshape(len(x), count, width).transpose(1, 0, 2) for x in (R, U, QU))
+        information = U.mT @ QU + R.mT @ (W.T[..., None] * R)
         return inverse_factors(information + self._penalty()), W, R, U
 
     def covariance(self, gamma: Array) -> Array:
@@ -78,6 +83,12 @@ class Reml(Likelihood):
             sums = rows.outer(np.hstack([*(W.T[..., None] * R)]), np.hstack([*(U @ T.mT)]))
             by_Lambda = [own.reshape(*own.shape[:2], len(gamma), -1).sum(axis=-1) for own in sums]
             gradients[:, rows.first_covariance :] = rows.by_covariance(gamma, by_Lambda)
+
+            def quadratic(u: Array, series: Any) -> Array:
+                return np.asarray(-(u * rows.prior_times(series, u)).sum(axis=0) / 2)
+
+            for u in (U @ T.mT).T if rows.series else ():
+                gradients += rows.by_rho(gamma, partial(quadratic, u))
         return np.hstack([values, gradients])
 
     def __call__(self, gamma: Array, order: int = 0) -> list[Array]:

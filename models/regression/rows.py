@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from copy import copy
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import sparse, stats
 
 from triptych.errors import Finding
 from triptych.models.data import tables
@@ -21,6 +21,7 @@ from triptych.models.formula.syntax import Factors
 from triptych.models.numerics.arrays import Array, Random
 from triptych.models.protocol.rows import Groups, Rows
 from triptych.models.regression.groups.new_rows import RowGroups, unread_groupings
+from triptych.models.regression.left_out import over_own_state
 from triptych.models.regression.response import Response
 from triptych.models.regression.structure import Structure
 from triptych.models.terms.absorbed import level_grouping
@@ -101,6 +102,8 @@ class RegressionRows(Rows):
         self.unseen, self._drawn = own.unseen, bool(own.drawn)
         if self.places is not None:
             self.places = np.append(self.places, own.places)
+        if own.own < len(own.places):  # new states, which depend on ρ
+            self.linear, self.anchors = False, own.places[own.own :] - first
         self.posterior_mean_exists &= not (0 in own.averaged and family.link_name == "log")
         if family.explosive_mean and any(own.averaged + own.drawn):
             message = (
@@ -127,16 +130,27 @@ class RegressionRows(Rows):
     def complete(self, theta: Array, noise: Array) -> Array:
         return self._groups.complete(theta, noise)
 
+    def _spread(self, theta: Array, eta: Callable[[Array], Array]) -> tuple[Array, Array]:
+        """An η for typical new groups, and its variance over new groups."""
+        units = np.vstack([np.zeros(self.unseen), np.eye(self.unseen)])
+        typical, *moved = (eta(self.complete(theta, np.tile(u, (len(theta), 1)))) for u in units)
+        return typical, np.sum((np.array(moved) - typical) ** 2, axis=0)
+
+    def over_new_groups(self, theta: Array, which: Array, variance: Any = 0.0) -> Array | None:
+        """Draws would miss a density as narrow as a small sigma makes it."""
+        if not self._family.least_squares or {*self._groups.drawn, *self._groups.averaged} != {0}:
+            return None
+        eta, added = self._spread(theta, lambda own: self._arguments(own, which)[0])
+        typical = self._arguments(self.complete(theta, np.zeros((len(theta), self.unseen))), which)
+        sigma = self._family.natural(typical, self._response.size[which, None])[1]
+        sd = np.sqrt(sigma**2 + added + variance)
+        return np.asarray(stats.norm.logpdf(self._response.y[which, None], eta, sd))
+
     def population_means(self, theta: Array, which: Array) -> Array | None:
         """Under the log link it is exp(η + v / 2), where v is the variance that groups add to η."""
         if not self.drawn_mean or self._family.link_name != "log" or self._groups.drawn != [0]:
             return None
-        units = np.vstack([np.zeros(self.unseen), np.eye(self.unseen)])
-        linked, *moved = (
-            self.linked_mean(self.complete(theta, np.tile(u, (len(theta), 1))), which, 0)
-            for u in units
-        )
-        variance = np.sum((np.array(moved) - linked) ** 2, axis=0)
+        linked, variance = self._spread(theta, partial(self.linked_mean, which=which, k=0))
         return np.where(variance.any(axis=1, keepdims=True), np.exp(linked + variance / 2), np.nan)
 
     def _arguments(self, theta: Array, which: Array, mean: bool = False) -> list[Array]:
@@ -203,7 +217,7 @@ class RegressionRows(Rows):
         """At one θ, each row's derivative of the mean, or the `linked` mean, in some arguments."""
         arguments, slopes = self._arguments(theta, which, mean=True), {}
         for place in wanted:
-            if self.linear:
+            if self._family.link_name == "identity":
                 slopes[place] = np.full(len(which), 1.0 * (place == 0))
                 continue
             step, ends = 1e-5, []
@@ -231,8 +245,9 @@ class RegressionRows(Rows):
         if self.places is None or len(self.places) == size:
             return None
         slopes = self._by_argument(theta, which, k, {place for place, _ in self._for_mean}, linked)
-        values = np.concatenate([slopes[a] * own.values[which] for a, own in self._for_mean])
-        places = np.concatenate([own.places[which] for _, own in self._for_mean])
+        entries = [(a, *x) for a, own in self._for_mean for x in own.entries(theta, which)]
+        values = np.concatenate([slopes[a] * x.ravel() for a, _, x in entries])
+        places = np.concatenate([x for _, x, _ in entries])
         rows, fitted = np.resize(np.arange(len(which)), len(places)), places < len(self.places)
         return sparse.csr_array(
             (values[fitted], (rows[fitted], self.places[places[fitted]] - size)),
@@ -256,6 +271,24 @@ class RegressionRows(Rows):
         return self._log_density(
             theta, which, self._response.y[which], self._arguments(theta, which)
         )
+
+    def over_own_effects(self, theta: Array, which: Array) -> Array:
+        structure, found = self._structure, self.log_density(theta, which)
+        if not structure.series or self.places is None:
+            return found
+        term = max(structure.series.values(), key=lambda own: own.grouping.shape[1])
+        [a], codes, span = term.grouping.arguments, term.grouping.codes, structure.latent_span(term)
+        alone = np.bincount(codes, structure.response.weights)[codes[which]] == 1
+        arguments = self._arguments(theta, own := which[alone])
+
+        def moved_by(shift: Array) -> Array:
+            moved = [*arguments[:a], arguments[a] + shift, *arguments[a + 1 :]]
+            return self._log_density(theta, own, self._response.y[own], moved)
+
+        if len(own):
+            places = np.flatnonzero((self.places >= span.start) & (self.places < span.stop))
+            found[alone] = over_own_state(term, theta, places, codes[own], moved_by)
+        return found
 
     def cdf(self, x: Array, theta: Array, which: Array, k: int) -> Array:
         return self._law(theta, which).cdf(x[:, None])

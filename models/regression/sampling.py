@@ -20,8 +20,8 @@ from triptych.models.regression.groups.effects import GroupEffects
 from triptych.models.regression.groups.joint import JointDensity
 from triptych.models.regression.prior import RegressionPrior
 from triptych.models.regression.row_space import RowSpace
+from triptych.models.regression.smooth_sampling import smooth_plan
 from triptych.models.regression.smooths.penalty import first_penalty
-from triptych.models.regression.smooths.sampling import smooth_plan
 from triptych.models.regression.structure import Structure
 
 
@@ -43,11 +43,18 @@ def _with_effects(effects: GroupEffects, frames: Sequence[Frame]) -> Hamiltonian
     return Hamiltonian(joint, None, "round", (), joint.cost < costs.CHEAP_DRAW, joint.lead)
 
 
+def _marginal(structure: Structure) -> bool:
+    """Whether gradients are to leave the effects out, as a series would be a funnel with sigma."""
+    return structure.is_normal and bool(structure.series)
+
+
 def _with_curves(density: RegressionDensity) -> Independence:
     if not isinstance(effects := density.latent, GroupEffects):
         return smooth_plan(density, partial(Target, density), None)
     joint = partial(JointDensity, effects, root=np.eye(density.size))
-    return smooth_plan(density, partial(DrawnEffects, effects), joint)
+    return smooth_plan(
+        density, partial(DrawnEffects, effects), None if _marginal(density.structure) else joint
+    )
 
 
 def chain_plan(density: RegressionDensity) -> Independence:
@@ -55,6 +62,10 @@ def chain_plan(density: RegressionDensity) -> Independence:
     if density.penalty is not None:
         return _with_curves(density)
     if isinstance(effects := density.latent, GroupEffects):
+        if _marginal(structure):
+            return Independence(
+                DrawnEffects(effects), partial(Hamiltonian, density, None, "unknown")
+            )
         return Independence(DrawnEffects(effects), partial(_with_effects, effects))
     lower, upper = structure.bounds
     if not (structure.is_least_squares and lower[-1] < upper[-1] and not density.curved.all()):

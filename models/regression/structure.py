@@ -27,6 +27,7 @@ from triptych.models.protocol.layout import Layout
 from triptych.models.regression.reading import Recipe
 from triptych.models.regression.response import CLASSES, Response
 from triptych.models.terms.absorbed import Absorbed, bias_of_levels, largest_factor, level_grouping
+from triptych.models.terms.autoregressive import Autoregressive
 from triptych.models.terms.fixed import Fixed, Scale, encode
 from triptych.models.terms.geometry import Geometry, LeastSquares
 from triptych.models.terms.grouped import Grouped
@@ -223,11 +224,12 @@ class Structure:
     def _grouped(self, encoder: Encoder) -> list[Grouped]:
         for grouping in in_order(groupings(self.varying, encoder)):
             single = len(grouping.levels) >= max(self.count, 2) and 0 in grouping.arguments
-            if single and self.family.link_name == "identity":
+            if single and not grouping.is_series and self.family.link_name == "identity":
                 self._check_single_rows(grouping)
             noise = self._noise if self.family.link_name == "identity" else 1.0
             first, unit = self.terms[-1].span.stop, self.mean.scale.unit
-            self.terms.append(Grouped(first, grouping, self.response.weights, noise, unit))
+            kind = Autoregressive if grouping.is_series else Grouped
+            self.terms.append(kind(first, grouping, self.response.weights, noise, unit))
         return [term for term in self.terms if isinstance(term, Grouped)]
 
     def _check_single_rows(self, grouping: Grouping) -> None:
@@ -311,6 +313,11 @@ class Structure:
     # The fit as least squares
 
     @property
+    def series(self) -> dict[int, Autoregressive]:
+        """By their places among the groupings."""
+        return {t: own for t, own in enumerate(self.grouped) if isinstance(own, Autoregressive)}
+
+    @property
     def is_normal(self) -> bool:
         """Whether the outcome is still normal with any group effects integrated out."""
         moved = {argument for term in self.grouped for argument in term.grouping.arguments}
@@ -344,7 +351,7 @@ class Structure:
 
     @cached_property
     def _residual(self) -> tuple[int, float]:
-        """The rank of the mean's free and unpenalised columns, and their root mean square residual."""
+        """The rank of the mean's free and unpenalised columns, and their residuals' RMS."""
         lower, upper = self.bounds[:, : len(self.mean.design.names)]
         held = np.where(lower == upper, lower, np.nan)
         held[self.penalised[self.penalised < len(held)]] = 0

@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 
 from triptych import limits
-from triptych.errors import DataError, Finding, ModelError, listing
-from triptych.models.data import spellings, tables
+from triptych.errors import DataError, ModelError, listing
+from triptych.models.data import tables
 from triptych.models.formula.design import Encoder
 from triptych.models.formula.expressions import Factor
 from triptych.models.formula.syntax import Factors, GroupTerm, term_label
 from triptych.models.numerics.arrays import Array
 from triptych.models.terms.predictor import Lookup
+from triptych.models.terms.series import Bridge, gaps_of, state_keys, state_labels
 
 
 class Varying(NamedTuple):
@@ -43,6 +44,15 @@ class Grouping:
     intercepts: tuple[bool, ...]
     correlated: tuple[slice, ...]
     """The runs of columns that share a covariance."""
+    by: Factors = ()
+    gaps: Array | None = None
+    """For the fitted states of series: the steps since the one before, infinite for a first."""
+    bridge: Bridge | None = None
+    """For new rows of series: their states that are past `levels`."""
+
+    @property
+    def is_series(self) -> bool:
+        return bool(self.by) and self.by[0].function == "ar1"
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -89,17 +99,29 @@ def _unit(encoder: Encoder, by: Factors) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(codes, labels), name=term_label(by))
 
 
-def _codes(encoder: Encoder, by: Factors) -> Array:
-    unit, factor = term_label(by), _unit(encoder, by)
-    if encoder.learning:
-        encoder.codes(f"| {unit}", Factor(factor))
-    levels = encoder.coding.levels[f"| {unit}"]
-    codes = tables.codes_of(factor, levels)
-    if near := spellings.near_misses(tables.levels_of(factor[codes < 0]), levels):
-        message = f"Some groups of {unit!r} are predicted as new ones.{near}"
-        encoder.findings.append(Finding("similar_levels", message))
-    codes[codes < 0] = len(levels) + pd.factorize(factor.cat.codes.to_numpy()[codes < 0])[0]
-    return codes
+def _series(terms: Sequence[Varying], encoder: Encoder, by: Factors, read: bool) -> list[Grouping]:
+    """One for each argument of the density that has this `ar1`."""
+    label, rows = term_label(by), len(encoder.frame)
+    keys, columns = state_keys(encoder, by[0]) if read else (None, [])
+    levels: list[Any] = encoder.coding.levels.get(label, [])
+    codes, gaps, bridge = len(levels) + np.arange(rows), None, None
+    if keys is not None and encoder.learning:
+        fitted, examples, codes = np.unique(keys, return_index=True, return_inverse=True)
+        encoder.coding.levels[label], gaps = fitted.tolist(), gaps_of(fitted)
+        levels = state_labels([own.iloc[examples] for own in columns])
+    elif keys is not None:
+        codes = np.searchsorted(fitted := np.array(levels), keys).clip(max=len(levels) - 1)
+        if (new := fitted[codes] != keys).any():
+            distinct, own = np.unique(keys[new], return_inverse=True)
+            codes[new], bridge = len(levels) + own, Bridge.to(fitted, distinct)
+    return [
+        Grouping(
+            name, levels, codes, (name,), np.ones((1, rows)), (a,), (False,), (), by, gaps, bridge
+        )
+        for own in terms
+        if own.term.by == by
+        for a, name in ((a, pattern.replace("{}", label, 1)) for a, pattern in own.names.items())
+    ]
 
 
 def groupings(
@@ -108,7 +130,11 @@ def groupings(
     """In those that are `unread`, each row is a new group."""
     found = []
     for by in dict.fromkeys(own.term.by for own in terms):
-        codes, unit = None if by in unread else _codes(encoder, by), term_label(by)
+        if by[0].function == "ar1":
+            found += _series(terms, encoder, by, by not in unread)
+            continue
+        unit = term_label(by)
+        codes = None if by in unread else encoder.group_codes(unit, _unit(encoder, by))
         levels = encoder.coding.levels[f"| {unit}"]
         columns: list[tuple[str, int, bool]] = []
         matrices, correlated = [], []
@@ -144,6 +170,7 @@ def groupings(
                 arguments,
                 intercepts,
                 (*correlated,),
+                by,
             )
         )
     return found

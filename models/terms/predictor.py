@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -44,6 +44,14 @@ class Lookup(NamedTuple):
     places: Array
     values: Array
 
+    def entries(self, theta: Array, rows: Any) -> list[tuple[Array, Array]]:
+        return [(self.places[rows], self.values[rows])]
+
+
+class Lookups(Protocol):
+    def entries(self, theta: Array, rows: Any) -> list[tuple[Array, Array]]:
+        """The places and values of some rows. Values may have a row for each θ."""
+
 
 @dataclass(frozen=True, eq=False)
 class Linear:
@@ -56,7 +64,7 @@ class Linear:
     """Sparse beside an absorbed factor."""
     places: Any
     offset: Array | None = None
-    lookups: tuple[Lookup, ...] = ()
+    lookups: tuple[Lookups, ...] = ()
     varies: ClassVar = True
 
     def __call__(self, theta: Array, rows: Any = slice(None), by_row: bool = False) -> Array:
@@ -64,8 +72,8 @@ class Linear:
         eta: Array = (matrix.T @ beta.T).T if by_row else beta @ matrix  # alike but in memory order
         if self.offset is not None:
             eta += self.offset[rows]
-        for places, values in self.lookups:
-            eta += values[rows] * theta[:, places[rows]]
+        for places, values in (x for own in self.lookups for x in own.entries(theta, rows)):
+            eta += values * theta[:, places]
         return eta.T if by_row else eta
 
     def column_sums(self, weights: Any, factors: Array | float = 1.0) -> Any:
@@ -80,7 +88,7 @@ class Linear:
         found = self.column_sums(weights) @ theta[:, self.places].T
         if self.offset is not None:
             found += (weights @ self.offset)[:, None]
-        for places, values in self.lookups:
+        for places, values in (x for own in self.lookups for x in own.entries(theta, slice(None))):
             Z = sparse.csr_array(
                 (values, places, np.arange(len(places) + 1)), (len(places), theta.shape[1])
             )
@@ -118,7 +126,7 @@ class Linear:
 
 
 def with_lookups(
-    predictors: Sequence[Predictor], lookups: Sequence[tuple[int, Lookup]]
+    predictors: Sequence[Predictor], lookups: Sequence[tuple[int, Lookups]]
 ) -> list[Predictor]:
     """The predictors, each with the columns of Z that are for its place among them."""
     return [

@@ -37,7 +37,7 @@ class Curve:
 
     @property
     def size(self) -> int:
-        return self.span.stop - self.span.start
+        return int(self.span.stop - self.span.start)
 
     @property
     def block(self) -> Block:

@@ -3,13 +3,14 @@
 Working with u, not b, makes a variance of zero an ordinary point.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from triptych.models.families.family import LOG_ROOT_TWO_PI
 from triptych.models.numerics.arrays import Array
+from triptych.models.numerics.chains import Autoregression
 from triptych.models.numerics.small import apply, transposed
 from triptych.models.regression.fitted_rows import FittedRows
 from triptych.models.regression.groups.precision import Pattern, Precision
@@ -28,6 +29,8 @@ class Given(NamedTuple):
     """Of each row's density, with the effects at zero."""
     Lambda: list[Array]
     """For one group of each grouping, shaped (k, k, 1, draws)."""
+    series: dict[int, Autoregression]
+    """The prior of u in those groupings in which it is not standard normal."""
 
 
 def positive(W: Array) -> Array:
@@ -43,6 +46,9 @@ class Conditional(FittedRows):
         self._terms, self.normal = structure.grouped, structure.is_normal
         self.pattern = pattern = Pattern(self.groupings, structure.absorbed is not None)
         self.first_covariance = len(self.mapping) - sum(len(t.parameters) for t in self._terms)
+        first = self.first_covariance - self._terms[0].first
+        self.series = {t: (own, first + own.first + 1) for t, own in structure.series.items()}
+        """Each with the place of its ρ in γ."""
         self._factored: tuple[bytes, Precision] | None = None
         count = len(self.response.y) * len(pattern.moved)
         entries = sum(cells.rows.size for cells in pattern.cells.values())
@@ -69,7 +75,30 @@ class Conditional(FittedRows):
         ]
 
     def given(self, gamma: Array) -> Given:
-        return Given(self.arguments(gamma), self.factors(gamma[:, self.first_covariance :].T))
+        Lambda = self.factors(gamma[:, self.first_covariance :].T)
+        series = {t: own.prior(gamma[:, place]) for t, (own, place) in self.series.items()}
+        return Given(self.arguments(gamma), Lambda, series)
+
+    def prior_times(self, series: Mapping[int, Autoregression], u: Array) -> Array:
+        """Qu, where Q is the precision of u's prior."""
+        flat, starts = self.pattern.flat, self.pattern.starts
+        if not (flat or series):
+            return u
+        found = u.copy()
+        found[:flat] = 0
+        for t, prior in series.items():
+            found[starts[t] : starts[t + 1]] = prior.times(u[starts[t] : starts[t + 1]])
+        return found
+
+    def by_rho(self, gamma: Array, function: Callable[[dict[int, Autoregression]], Array]) -> Array:
+        """Derivatives in γ of a function of the series' priors, by central differences."""
+        found, series = np.zeros(gamma.shape), self.given(gamma).series if self.series else {}
+        for t, (own, place) in self.series.items():
+            rho = gamma[:, place]
+            step = 1e-4 * (1 - rho * rho)
+            ahead, behind = (function(series | {t: own.prior(rho + h)}) for h in (step, -step))
+            found[:, place] = (ahead - behind) / (2 * step)
+        return found
 
     def at(self, given: Given, Zb: Array, *wanted: tuple[int, ...]) -> list[Array]:
         """`by_row`, with the effects added."""
@@ -92,21 +121,24 @@ class Conditional(FittedRows):
         return self.pattern.times([*map(transposed, given.Lambda)], self.pattern.gather(rows))
 
     def penalised(self, given: Given, u: Array) -> Array:
-        """ℓ(u) − u'u / 2."""
+        """ℓ(u) − u'Qu / 2 + log |Q| / 2."""
         [density] = self.at(given, self.ZLambda(given, u), ())
+        squares = np.einsum("ed,ed->d", u, self.prior_times(given.series, u))
+        total = np.ones(len(density)) @ density - squares / 2
+        total += sum(own.log_determinant for own in given.series.values()) / 2
         flat = self.pattern.flat  # whose integrals have no normal prior to cancel their 2π
-        total = np.ones(len(density)) @ density - np.einsum("ed,ed->d", u[flat:], u[flat:]) / 2
         return np.asarray(total + self.constant + flat * LOG_ROOT_TWO_PI)
 
     def _precision(self, given: Given, W: Array) -> tuple[Precision, Array]:
         """With `positive` curvature in the groups that would otherwise leave it no factor."""
         if self.normal:  # P ignores β, so the last one often serves
-            key = b"".join(x.tobytes() for x in (*given.Lambda, *given.arguments[1:]))
+            factors = (own.factors for own in given.series.values())
+            key = b"".join(x.tobytes() for x in (*given.Lambda, *given.arguments[1:], *factors))
             if (last := self._factored) is None or key != last[0]:
-                self._factored = last = key, Precision(self.pattern, given.Lambda, W)
+                self._factored = last = key, Precision(self.pattern, given.Lambda, W, given.series)
             return last[1], W
         for _ in range(3):
-            precision = Precision(self.pattern, given.Lambda, W)
+            precision = Precision(self.pattern, given.Lambda, W, given.series)
             if np.isfinite(precision.log_determinant).all():
                 break
             W = np.where(precision.indefinite[self.pattern.groupings[0].codes], positive(W), W)

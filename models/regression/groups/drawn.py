@@ -40,6 +40,12 @@ class DrawnEffects(Target):
             if (j in noise or structure.parameters[j].role == "sd")
             and structure.bounds[1, j] == np.inf
         ]
+        for term in structure.series.values() if rows.normal else ():
+            own = [
+                i for j in (*noise, term.first, term.first + 1) for i in np.flatnonzero(places == j)
+            ]
+            if len(noise) == 1 and len(own) == 3 and structure.count < 1.2 * term.grouping.shape[1]:
+                self.ridge = own
         self._anchor = self._trial = np.zeros(0)
         self._counts: list[int] = []
         """Of each grouping's nodes along an axis; none for the normal law."""
@@ -47,6 +53,7 @@ class DrawnEffects(Target):
         # Walkers need shorter steps the more groups there are, and grids hardly more nodes.
         (k, groups), *others = rows.pattern.shapes
         self._many = k == 1 and groups > costs.MANY_GROUPS and not others and self.density.size < 30
+        self._many &= not rows.series
         self.promising = cheap or self._many or (rows.normal and rows.pattern.tail < 10)
         # Estimated weights have a tail that pilots miss, so they are trusted only while even.
         self.most_thinning = 120 if rows.normal and self.density.cost < costs.CHEAP_DRAW else 8
@@ -114,8 +121,7 @@ class DrawnEffects(Target):
                 inverses = [np.linalg.pinv(Lambda.T, rtol=0).T for Lambda in given.Lambda]
                 gap = pattern.times(inverses, effects[batch].T) - centre
                 moved = rows.LambdatZt(given, apply(W, rows.ZLambda(given, gap)))
-                moved[pattern.flat :] += gap[pattern.flat :]
-                z = precision.forward(moved)
+                z = precision.forward(moved + rows.prior_times(given.series, gap))
             if counts:
                 assert self._nesting is not None
                 nodes = [

@@ -1,9 +1,11 @@
 """Group effects for ML and MAP: their modes given the parameters, and their spread there."""
 
+from triptych.errors import Finding
 from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.density import Latent, Variances
 from triptych.models.regression.density import RegressionDensity
 from triptych.models.regression.groups.conditional import Conditional
+from triptych.models.regression.groups.laplace import Laplace
 
 
 class GroupEffects(Latent):
@@ -12,6 +14,17 @@ class GroupEffects(Latent):
 
     def modes(self, points: Array) -> Array:
         return self.conditional.effects(self.density.gamma(points))
+
+    def review(self, point: Array) -> tuple[Finding, ...]:
+        """A series is integrated out by Laplace's approximation alone."""
+        rows, gamma = self.conditional, self.density.gamma(point[None])[0]
+        if not rows.series or rows.normal or not Laplace(rows).bias(gamma) > 0.5:
+            return ()
+        message = (
+            "The rows say too little of each state of a series for ML and MAP to integrate it out "
+            "accurately, so its sd is likely too small and the other estimates off. Bayes is exact."
+        )
+        return (Finding("approximate", message),)
 
 
 def effect_variances(rows: Conditional, gamma: Array) -> Variances:

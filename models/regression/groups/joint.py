@@ -21,11 +21,13 @@ from scipy import sparse
 
 from triptych import costs
 from triptych.models.numerics.arrays import Array
+from triptych.models.numerics.chains import Autoregression, Tridiagonal
 from triptych.models.numerics.small import cholesky, dot, invert_lower
 from triptych.models.protocol.density import Density, with_kinks
 from triptych.models.regression.groups.conditional import Given, positive
 from triptych.models.regression.groups.effects import GroupEffects
-from triptych.models.regression.groups.precision import as_matrix
+from triptych.models.regression.groups.heads import as_matrix
+from triptych.models.terms.autoregressive import Autoregressive
 from triptych.runtime import slices
 
 
@@ -85,6 +87,38 @@ class _Effects:
         return by_z, [dot(row, v) for row in Lambda], by_Lambda
 
 
+class _States:
+    """The same for a series, where L is bidiagonal. Its sd and ρ are differenced."""
+
+    def __init__(
+        self, term: Autoregressive, sd: Array, rho: Array, A: Array, c: Array, z: Array
+    ) -> None:
+        self._term, self._values, self._A, self._c, self._z = term, np.array([sd, rho]), A, c, z
+        self._factor, self._prior, self._u, self._log_prior = self._at(sd, rho)
+        self.b = [sd * self._u]
+
+    def _at(self, sd: Array, rho: Array) -> tuple[Tridiagonal, Autoregression, Array, Array]:
+        diagonal, left = (prior := self._term.prior(rho)).bands
+        factor = Tridiagonal(diagonal + self._A * sd**2, left)
+        u = factor.backward(self._z + factor.forward(sd * self._c))
+        volume = prior.log_determinant - factor.log_determinant
+        return factor, prior, u, (volume - np.square(prior.whiten(u)).sum(axis=0)) / 2
+
+    def log_prior(self) -> Array:
+        return self._log_prior
+
+    def slopes(self, by_b: Array) -> tuple[list[Array], list[Array], Array]:
+        """It leaves the derivative in ρ in `by_rho`."""
+        (sd, rho), found = self._values, []
+        by_z = self._factor.forward(sd * by_b - self._prior.times(self._u))
+        for step in 1e-7 * np.array([[sd, 0 * sd], [0 * sd, 1 - rho * rho]]):
+            *_, u, log_prior = self._at(*(moved := self._values + step))
+            change = (by_b * (moved[0] * u - self.b[0])).sum(axis=0) + log_prior - self._log_prior
+            found.append(change / step.sum(axis=0))
+        self.by_rho = found[1]
+        return [by_z], [sd * self._factor.backward(by_z)], found[0][None, None]
+
+
 def _thinned(matrix: sparse.csr_array, most: int) -> sparse.csr_array | Array:
     """With its `most` largest entries alone; dense where that is quicker."""
     if matrix.nnz > most:
@@ -104,6 +138,7 @@ class JointDensity(Density):
         self.units, self.curved = self.start + 2, self.start != 0
         self.cost = len(rows.response.y) * (3 * rows.family.row_cost + 2 * len(pattern.shapes))
         self.cost += sum(25 * k * k * count for k, count in pattern.shapes)
+        self.cost += 150 * sum(pattern.shapes[t][1] for t in rows.series)
         self._spans = [*map(slice, pattern.starts, pattern.starts[1:])]
         # β is all that enters a linear predictor, and c₀ and K give the true mode and its change.
         linear = [np.r_[own.places] for own in rows.predictors if own.varies]
@@ -151,12 +186,16 @@ class JointDensity(Density):
     def _outer(self, points: Array) -> Array:
         return np.asarray(self._mode + points[:, : len(self._mode)] @ self._root.T)
 
-    def _effects(self, gamma: Array, Lambda: list[Array], z: Array) -> tuple[Array, list[_Effects]]:
-        b, parts = self._c0 - self._K @ gamma.T[self._beta], list[_Effects]()
+    def _effects(self, gamma: Array, Lambda: list[Array], z: Array) -> tuple[Array, list[Any]]:
+        b, parts = self._c0 - self._K @ gamma.T[self._beta], list[Any]()
         for t, span in reversed(list(enumerate(self._spans))):
             c = b[span] - self._M[t] @ b[span.stop :] if parts else b[span].copy()
             flat = bool(self._rows.pattern.flat) and not t
-            parts.insert(0, _Effects(Lambda[t], self._A[t], c, z[span], flat))
+            if t in self._rows.series:
+                (term, place), sd = self._rows.series[t], Lambda[t][0, 0, 0]
+                parts.insert(0, _States(term, sd, gamma[:, place], self._A[t], c, z[span]))
+            else:
+                parts.insert(0, _Effects(Lambda[t], self._A[t], c, z[span], flat))
             np.concatenate(parts[0].b, out=b[span])
         return b, parts
 
@@ -181,6 +220,8 @@ class JointDensity(Density):
         by_gamma = rows.by_parameter(by_argument)
         if rows.first_covariance < gamma.shape[1]:
             by_gamma[:, rows.first_covariance :] = rows.by_covariance(gamma, by_Lambda)
+        for t, (_, place) in rows.series.items():
+            by_gamma[:, place] = parts[t].by_rho
         by_gamma[:, self._beta] -= by_c.T @ self._K
         values, gradients = self._density.derivatives(outer, 1, [heights, by_gamma])
         found[: outer.shape[1]] = (with_kinks(self._density, outer, gradients) @ self._root).T

@@ -11,6 +11,7 @@ from itertools import product
 import numpy as np
 
 from triptych.models.numerics.arrays import Array
+from triptych.models.numerics.chains import Autoregression
 from triptych.models.numerics.small import times, transposed
 from triptych.models.regression.groups.conditional import Conditional, Given
 from triptych.models.regression.groups.precision import Precision
@@ -61,6 +62,21 @@ class Laplace(AroundModes):
 
         return [rows.in_batches(values_of, len(gamma))]
 
+    def bias(self, gamma: Array) -> float:
+        """Roughly how many standard errors the approximation moves an sd by.
+
+        Each row leaves out ℓ⁗h² / 8 + 5ℓ‴²h³ / 24, which grows about as the sd's cube, and its
+        log has the information 2 Σ (Wh)². Only the mean's effects are counted.
+        """
+        rows, given = self._rows, self._rows.given(gamma[None])
+        u, precision = rows.mode(given, self._guess)
+        h, a = self._leverages(given, precision)[0][0], rows.pattern.moved[0]
+        second, third, fourth = rows.at(
+            given, rows.ZLambda(given, u), *((a,) * n for n in (2, 3, 4))
+        )
+        left_out = np.sum(fourth * h**2 / 8 + 5 * third**2 * h**3 / 24)
+        return float(3 * abs(left_out) / np.sqrt(2 * np.sum(np.square(second * h)) + 1e-300))
+
     def _leverages(self, given: Given, precision: Precision) -> tuple[Array, list[Array]]:
         """h = diag(ZΛP⁻¹Λ'Z'), and −Z'WZΛP⁻¹ summed over groups, which is d(−log |P| / 2)/dΛ."""
         pattern, by_Lambda = self._rows.pattern, [np.zeros(x[:, :, 0].shape) for x in given.Lambda]
@@ -80,7 +96,8 @@ class Laplace(AroundModes):
         """Rows of the value and the gradient. That is implicit, since log |P| moves with û too.
 
         With Kristensen et al.'s (2016) adjoint a = P⁻¹Λ'Z'(h ℓ‴ / 2), the derivative in an
-        argument x of a row's density is ∂/∂x [ℓ + ℓ' ZΛa + ℓ″ h / 2], with primes for η.
+        argument x of a row's density is ∂/∂x [ℓ + ℓ' ZΛa + ℓ″ h / 2], with primes for η. What is
+        left of the slope at û goes into a too: as sigma vanishes, that cancels the rounding in ℓ'.
         """
         rows, given = self._rows, self._rows.given(gamma)
         u, precision = self._mode(given, guess, 1e-7 if self._in_turn else 1e-10)
@@ -93,11 +110,23 @@ class Laplace(AroundModes):
         )
         h, by_Lambda = self._leverages(given, precision)
         through_h = (h[:, None] * twice).sum(axis=0) / 2
-        adjoint = precision.solve(rows.LambdatZt(given, through_h[moved]))
+        slope = rows.LambdatZt(given, (through_h + plain)[moved]) - rows.prior_times(
+            given.series, u
+        )
+        adjoint = precision.solve(slope)
         by_argument = plain + (rows.ZLambda(given, adjoint)[:, None] * once).sum(axis=0) + through_h
         parts = by_Lambda, rows.outer(by_argument[moved], u), rows.outer(plain[moved], adjoint)
         gradient = rows.by_parameter(by_argument)
         gradient[:, rows.first_covariance :] = rows.by_covariance(
             gamma, [a + b + c for a, b, c in zip(*parts, strict=True)]
         )
+
+        def through_prior(series: dict[int, Autoregression]) -> Array:
+            other = Precision(rows.pattern, given.Lambda, precision.W, series)
+            volume = sum(own.log_determinant for own in series.values()) - other.log_determinant
+            return np.asarray(
+                volume / 2 - ((u / 2 + adjoint) * rows.prior_times(series, u)).sum(axis=0)
+            )
+
+        gradient += rows.by_rho(gamma, through_prior)
         return np.column_stack([rows.penalised(given, u) - precision.log_determinant / 2, gradient])

@@ -69,6 +69,8 @@ class Nesting:
     @classmethod
     def of(cls, rows: Conditional) -> Nesting | None:
         """None if the groupings are crossed, or have too many effects between them to nest sums."""
+        if rows.series:
+            return None
         if len(rows.pattern.shapes) > 1 and sum(k for k, _ in rows.pattern.shapes) > _MOST_NESTED:
             return None
         parents = [inner.within(outer) for inner, outer in pairwise(rows.pattern.groupings)]

@@ -12,16 +12,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from triptych.errors import ModelError
 from triptych.models.data import tables
 from triptych.models.distributions.links import LINKS
-from triptych.models.formula.syntax import Factors, Formula, term_label
+from triptych.models.formula.syntax import Factors, Formula
 from triptych.models.numerics.arrays import Array, Random
 from triptych.models.numerics.nodes import COUNTS, fixed_nodes, node_count
 from triptych.models.numerics.small import apply, cholesky, times, transposed
 from triptych.models.protocol.rows import Groups
 from triptych.models.regression.structure import Structure
 from triptych.models.terms.grouping import Grouping
-from triptych.models.terms.predictor import Lookup
+from triptych.models.terms.predictor import Lookups
+from triptych.models.terms.series import SeriesLookup
 
 _MANY_DRAWS, _MOST_NODES = 500, 1500
 
@@ -62,7 +64,7 @@ class RowGroups:
         whole: bool,
     ) -> None:
         self._structure, by_unit = structure, {grouping.unit: grouping for grouping in found}
-        self._unread = {term_label(by): by for by in unread}
+        self._unread = unread
         self._terms = [
             t for t in structure.grouped if groups != "typical" or t is structure.absorbed
         ]
@@ -76,11 +78,19 @@ class RowGroups:
             places.append(
                 structure.latent_span(term).start + (count * np.arange(k)[:, None] + used)
             )
+        self._anchors: dict[int, Array] = {}
+        """For each bridge, where its anchors are among `places`. They come last, and may repeat."""
+        self.own = first = sum(x.size for x in places)
+        for t, (term, grouping) in enumerate(zip(self._terms, self._groupings, strict=True)):
+            if grouping.bridge is not None and grouping.new_groups:
+                states, where = np.unique(grouping.bridge.anchors, return_inverse=True)
+                self._anchors[t], first = first + where, first + len(states)
+                places.append(structure.latent_span(term).start + states)
         self.places = np.concatenate([np.zeros(0, int), *(own.ravel() for own in places)])
         self._new = [
             t for t, own in enumerate(self._groupings) if len(own.codes) and own.new_groups
         ]
-        self._averaged = [t for t in self._new if whole or self._groupings[t].unit in self._unread]
+        self._averaged = [t for t in self._new if whole or self._groupings[t].by in self._unread]
         self.unseen = sum(len(self._groupings[t].names) for t in self._new)
         self.drawn = self._moved(set(self._new) - set(self._averaged))
         self.averaged = self._moved(self._averaged)
@@ -91,19 +101,27 @@ class RowGroups:
 
     def lookups(
         self, first: int, new: Sequence[int] = (), mean: bool = False
-    ) -> list[tuple[int, Lookup]]:
+    ) -> list[tuple[int, Lookups]]:
         """Z, for a θ with these effects from `first`, and so many `new` groups of each: one, by
         default. For the `mean`, a population's effects are left out."""
-        found, first_new = [], first + len(self.places)
+        found, first_new, start = list[tuple[int, Lookups]](), first + len(self.places), first
         for t, grouping in enumerate(self._groupings):
             count = new[self._new.index(t)] if new and t in self._new else 1
-            if not (mean and t in self._averaged):
+            averaged, states = mean and t in self._averaged, grouping.codes - len(grouping.levels)
+            if not (averaged or t in self._anchors):
                 found += grouping.lookups(first, first_new, count)
             elif grouping.levels:
-                fitted = replace(
-                    grouping, design=grouping.design * (grouping.codes < len(grouping.levels))
-                )
+                fitted = replace(grouping, design=grouping.design * (states < 0))
                 found += fitted.lookups(first, first_new, count)
+            if t in self._anchors and grouping.bridge is not None:
+                states = states.clip(-1)
+                places = np.vstack(
+                    [start + self._anchors[t][:, states], first_new + states % count]
+                )
+                lookup = SeriesLookup(
+                    grouping.bridge, self._terms[t].first + 1, states, places[: 3 - averaged]
+                )
+                found.append((grouping.arguments[0], lookup))
             first += math.prod(grouping.shape)
             first_new += len(grouping.names) * count * (t in self._new)
         return found
@@ -120,17 +138,28 @@ class RowGroups:
 
     def each_its_own(
         self, theta: Array, table: pd.DataFrame, rng: Random
-    ) -> tuple[Array, Callable[..., list[tuple[int, Lookup]]]]:
+    ) -> tuple[Array, Callable[..., list[tuple[int, Lookups]]]]:
         """θ with a draw for each new group, and `lookups`. A population's rows go by label."""
         other = copy(self)
         other._groupings = list(self._groupings)
         for t in self._averaged:
             own = self._groupings[t]
-            codes = _shared_labels(table, self._unread[own.unit])
-            codes = np.arange(len(own.codes)) if codes is None else codes
-            other._groupings[t] = replace(own, codes=codes)
+            codes = _shared_labels(table, own.by)
+            if own.is_series and codes is not None:
+                raise ModelError(
+                    f"A population's rows are independent, and these are neighbours in {own.unit}. "
+                    "Leave `groups` out: a new label, or a far time, gives a new series."
+                )
+            other._groupings[t] = replace(
+                own, codes=np.arange(len(own.codes)) if codes is None else codes
+            )
         new = [other._groupings[t] for t in self._new]
-        noises = (rng.standard_normal((len(g.names), g.new_groups, len(theta))) for g in new)
+        noises = (
+            rng.standard_normal((len(g.names), g.new_groups, len(theta)))
+            if g.bridge is None
+            else g.bridge.noise(theta[:, self._terms[t].first + 1], rng)[None, : g.new_groups]
+            for t, g in zip(self._new, new, strict=True)
+        )
         return self._extended(theta, noises), partial(
             other.lookups, new=[g.new_groups for g in new]
         )
@@ -147,6 +176,9 @@ class RowGroups:
             own = np.equal.outer(places, grouping.arguments)
             design = grouping.design[:, which] * (grouping.codes[which] >= len(grouping.levels))
             loadings = np.einsum("ai,ir,ijd->ajrd", own, design, factor, optimize=True)
+            if grouping.bridge is not None:
+                states = (grouping.codes[which] - len(grouping.levels)).clip(0)
+                loadings = loadings * grouping.bridge.weights(theta[:, term.first + 1], states)[2]
             found += times(loadings, transposed(loadings))
             outer = np.einsum("ai,ir,ijd->ajrd", own, term.extreme_rows, factor)
             reach += np.square(outer).sum(axis=1).max(axis=(0, 1))

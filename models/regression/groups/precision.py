@@ -1,12 +1,13 @@
 """The conditional precision of standardised group effects, P = I + Λ'Z'WZΛ, in factored form.
 
-The largest grouping's part of P is block diagonal, so it is eliminated group by group. That
-leaves a dense Cholesky factor of the other groupings alone. The last axis of arrays is draws.
+The largest grouping's part of P is block diagonal, or for a series tridiagonal, so it is eliminated
+first. That leaves a dense Cholesky factor of the other groupings alone.
+The last axis of arrays is draws.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations_with_replacement
@@ -18,7 +19,9 @@ from scipy.linalg import lapack
 
 from triptych import limits
 from triptych.models.numerics.arrays import Array
-from triptych.models.numerics.small import apply, cholesky, invert_lower, times, transposed
+from triptych.models.numerics.chains import Autoregression
+from triptych.models.numerics.small import apply, times, transposed
+from triptych.models.regression.groups.heads import Blocks, Chain, Head
 from triptych.models.terms.grouping import Grouping
 from triptych.runtime import slices
 
@@ -51,11 +54,24 @@ def indicators(
     return sparse.csr_array((values.ravel(), (rows.ravel(), columns.ravel())), shape)
 
 
-def as_matrix(blocks: Array) -> sparse.csr_array:
-    """One draw's small matrices, such as W's for each row, as one that has diagonal blocks."""
-    return sparse.block_array(
-        [[sparse.diags_array(x[:, 0]) for x in row] for row in blocks]
-    ).tocsr()
+def _cells(a: Grouping, b: Grouping, filled: bool) -> tuple[Array, Array, Array]:
+    """The two groups of each cell, and each row's cell.
+
+    Eliminating a series ties a group to every state of each series that it meets, so cells may have
+    to be `filled` in along those.
+    """
+    if a.gaps is None or not filled:
+        keys, codes = np.unique(a.codes * b.shape[1] + b.codes, return_inverse=True)
+        return *np.divmod(keys, b.shape[1]), codes
+    firsts, series = np.flatnonzero(np.isinf(a.gaps)), np.cumsum(np.isinf(a.gaps))[a.codes] - 1
+    keys, pairs = np.unique(series * b.shape[1] + b.codes, return_inverse=True)
+    met, groups = np.divmod(keys, b.shape[1])
+    lengths = np.diff(firsts, append=len(a.gaps))[met]
+    what = f"States of {a.unit}, times the groups of {b.unit!r} that their series meet"
+    limits.at_most(lengths.sum(), limits.FILLED_CELLS, what, "Use fewer groups or shorter series.")
+    shifts = np.cumsum(lengths) - lengths - firsts[met]
+    states = np.arange(lengths.sum()) - shifts.repeat(lengths)
+    return states, groups.repeat(lengths), a.codes + shifts[pairs]
 
 
 class Pattern:
@@ -88,16 +104,15 @@ class Pattern:
         self.cells: dict[tuple[int, int], Cells] = {}
         for t, u in combinations_with_replacement(range(len(groupings)), 2):
             a, b = groupings[t], groupings[u]
-            keys, codes = np.arange(a.shape[1]) * (a.shape[1] + 1), a.codes
+            left, right, codes = np.arange(a.shape[1]), np.arange(a.shape[1]), a.codes
             if t != u:
-                keys, codes = np.unique(a.codes * b.shape[1] + b.codes, return_inverse=True)
-            left, right = np.divmod(keys, b.shape[1])
+                left, right, codes = _cells(a, b, filled=not t)
             rows, columns = np.broadcast_arrays(
                 self._places(t, left)[:, None], self._places(u, right)
             )
             values = (a.design[:, None] * b.design).reshape(-1, len(codes))
             pairs = slots[t][:, None] * width + slots[u]
-            products = indicators(codes, len(keys), values, pairs, width**2)
+            products = indicators(codes, len(left), values, pairs, width**2)
             self.cells[t, u] = Cells(left, rows, columns, codes, products)
 
     def spread(self, b: Array) -> Array:
@@ -146,42 +161,50 @@ def inverse_factors(matrices: Array) -> Array:
 class Precision:
     """P = LL', by blocks. The head is the largest grouping, and the tail all the others.
 
-    P = [P₁₁ P₁₂]    L = [C   0]    with CC' = P₁₁ for each group, F = C⁻¹P₁₂,
+    P = [P₁₁ P₁₂]    L = [C   0]    with CC' = P₁₁, F = C⁻¹P₁₂,
         [P₂₁ P₂₂]        [F'  D]    and DD' = P₂₂ − F'F, the Schur complement.
 
-    C⁻¹ is kept as `_head`, F as `_coupling`, and D⁻¹ as `_tail`.
+    C is kept as `_head`, F as `_coupling`, and D⁻¹ as `_tail`. Groupings that are `series` have
+    their own precision in the place of I.
     """
 
-    def __init__(self, pattern: Pattern, Lambda: Sequence[Array], W: Array) -> None:
-        self.pattern, draws = pattern, W.shape[-1]
+    def __init__(
+        self,
+        pattern: Pattern,
+        Lambda: Sequence[Array],
+        W: Array,
+        series: Mapping[int, Autoregression],
+    ) -> None:
+        self.pattern, self.W, draws = pattern, W, W.shape[-1]
         self.ZtWZ = {pair: cells.entries(W) for pair, cells in pattern.cells.items()}
         blocks = {
             (t, u): times(transposed(Lambda[t]), times(entries, Lambda[u]))
             for (t, u), entries in self.ZtWZ.items()
         }
-        k = len(Lambda[0])
-        factor = cholesky(blocks.pop((0, 0)) + np.eye(k)[:, :, None, None] * (not pattern.flat))
-        self._head = np.array(invert_lower(factor))
-        self.head_log_determinant = 2 * np.log([factor[i][i] for i in range(k)]).sum(axis=(0, 1))
+        own = blocks.pop((0, 0))
+        self._head: Head = Chain(own, series[0]) if 0 in series else Blocks(own, bool(pattern.flat))
+        self.head_log_determinant = self._head.log_determinant
         self.log_determinant = self.head_log_determinant.copy()
         if not (tail := pattern.tail):
             return
         self._couplings = {
-            u: times(self._head[:, :, pattern.cells[0, u].groups], blocks.pop((0, u)))
+            u: self._head.solve_cells(blocks.pop((0, u)), pattern.cells[0, u].groups, False)
             for u in range(1, len(Lambda))
         }
-        cells, each = [pattern.cells[0, u] for u in self._couplings], np.arange(draws)
+        cells = [pattern.cells[0, u] for u in self._couplings]
         self._rows = np.concatenate([c.rows.ravel() for c in cells])
         self._columns = np.concatenate([c.columns.ravel() for c in cells]) - pattern.head
-        values = np.concatenate([f.ravel() for f in self._couplings.values()])
-        places = (self._rows[:, None] + each * pattern.head, self._columns[:, None] + each * tail)
-        self._coupling = sparse.csr_array(
-            (values, (places[0].ravel(), places[1].ravel())), (draws * pattern.head, draws * tail)
-        )
+        self._coupling = self._as_matrix(self._couplings)
         product = (self._coupling.T.tocsr() @ self._coupling).tocoo()
         schur = np.zeros((draws, tail, tail))
         schur.reshape(-1, tail)[product.row, product.col % tail] = -product.data
         schur[:, np.arange(tail), np.arange(tail)] += 1
+        for t, prior in (pair for pair in series.items() if pair[0]):
+            (diagonal, left), places = prior.bands, np.r_[pattern.starts[t] : pattern.starts[t + 1]]
+            places -= pattern.head
+            schur[:, places, places] += diagonal.T - 1
+            schur[:, places[1:], places[:-1]] += left[1:].T
+            schur[:, places[:-1], places[1:]] += left[1:].T
         for (t, u), block in blocks.items():
             rows, columns = (
                 x - pattern.head for x in (pattern.cells[t, u].rows, pattern.cells[t, u].columns)
@@ -192,14 +215,22 @@ class Precision:
         self._tail = inverse_factors(schur)
         self.log_determinant -= 2 * np.log(np.diagonal(self._tail, axis1=1, axis2=2)).sum(axis=1)
 
+    def _as_matrix(self, couplings: Mapping[int, Array]) -> sparse.csr_array:
+        """From head to tail, with a diagonal block for each draw."""
+        pattern, each = self.pattern, np.arange(draws := self.W.shape[-1])
+        values = np.concatenate([own.ravel() for own in couplings.values()])
+        rows, columns = (
+            self._rows[:, None] + each * pattern.head,
+            self._columns[:, None] + each * pattern.tail,
+        )
+        shape = draws * pattern.head, draws * pattern.tail
+        return sparse.csr_array((values, (rows.ravel(), columns.ravel())), shape)
+
     @property
     def indefinite(self) -> Array:
         """By group of the head and by draw, where P has no factor."""
-        head = ~np.isfinite(self._head).all(axis=(0, 1))
+        head = self._head.indefinite
         return np.asarray(head | (~np.isfinite(self.log_determinant) & ~head.any(axis=0)))
-
-    def _by_head(self, matrix: Array, vector: Array) -> Array:
-        return apply(matrix, vector.reshape(*matrix.shape[1:3], -1)).reshape(vector.shape)
 
     def _by_draw(self, matrix: Any, vector: Array) -> Array:
         """Each draw's matrix times its column, or one draw's times many."""
@@ -211,7 +242,7 @@ class Precision:
     def forward(self, vector: Array) -> Array:
         """L⁻¹ vector."""
         head, tail = np.split(vector, [self.pattern.head])
-        head = self._by_head(self._head, head)
+        head = self._head.solve(head, False)
         if self.pattern.tail:
             tail = self._by_draw(self._tail, tail - self._by_draw(self._coupling.T, head))
         return np.concatenate([head, tail])
@@ -222,29 +253,34 @@ class Precision:
         if self.pattern.tail:
             tail = self._by_draw(self._tail.transpose(0, 2, 1), tail)
             head = head - self._by_draw(self._coupling, tail)
-        return np.concatenate([self._by_head(transposed(self._head), head), tail])
+        return np.concatenate([self._head.solve(head, True), tail])
 
     def solve(self, vector: Array) -> Array:
         return self.backsolve(self.forward(vector))
 
     def following(self, tail: Array) -> Array:
         """Moves of the tail, with those of the head's modes, −P₁₁⁻¹P₁₂ times them, on top."""
-        head = self._by_head(transposed(self._head), -self._by_draw(self._coupling, tail))
+        head = self._head.solve(-self._by_draw(self._coupling, tail), True)
         return np.concatenate([head, tail])
 
+    @cached_property
+    def _regressions(self) -> tuple[dict[int, Array], sparse.csr_array]:
+        """G = P₁₁⁻¹P₁₂, by cell and as a matrix."""
+        cells = self.pattern.cells
+        G = {
+            u: self._head.solve_cells(F, cells[0, u].groups, True)
+            for u, F in self._couplings.items()
+        }
+        return G, self._as_matrix(G)
+
     def variances(self, slopes: sparse.csr_array) -> Array:
-        """a'P⁻¹a = |L⁻¹a|² for each row a of a sparse matrix, for one draw."""
-        head = slopes[:, : self.pattern.head] @ self._by_group.T
-        found = np.asarray((head * head).sum(axis=1))
+        """a'P⁻¹a = a₁'P₁₁⁻¹a₁ + |D⁻¹(a₂ − G'a₁)|² for each sparse row a, for one draw."""
+        found = self._head.variances(head := slopes[:, : self.pattern.head])
         if self.pattern.tail:
-            tail = slopes[:, self.pattern.head :] - head @ self._coupling
+            tail = slopes[:, self.pattern.head :] - head @ self._regressions[1]
             for rows in slices(len(found), 2**20 / self.pattern.tail):
                 found[rows] += np.square(tail[rows] @ self._tail_columns).sum(axis=1)
         return found
-
-    @cached_property
-    def _by_group(self) -> sparse.csr_array:
-        return as_matrix(self._head)
 
     @cached_property
     def _tail_columns(self) -> Array:
@@ -254,12 +290,11 @@ class Precision:
     def covariances(self) -> dict[tuple[int, int], Array]:
         """P⁻¹ in the pattern's cells, by Takahashi's recursion.
 
-        With S = (DD')⁻¹ its blocks are S for the tail, −C⁻ᵀFS across, and C⁻ᵀ(I + FSF')C⁻¹.
+        With S = (DD')⁻¹ its blocks are S for the tail, −GS across, and P₁₁⁻¹ + GSG'.
         """
-        pattern, k, found = self.pattern, len(self._head), {}
-        inner = np.eye(k)[:, :, None, None] * np.ones(self._head.shape)
+        pattern, found = self.pattern, {(0, 0): self._head.covariances.copy()}
         if pattern.tail:
-            draws = len(self._tail)
+            (G, matrix), draws = self._regressions, len(self._tail)
             if draws == 1:
                 upper = lapack.dlauum(self._tail[0].T)[0]
                 tail = (upper + np.triu(upper, 1).T)[None]
@@ -271,19 +306,20 @@ class Precision:
             solved, stacked = np.empty(places.shape), tail.reshape(-1, pattern.tail)
             for rows in slices(draws * pattern.head, 2**21 / pattern.tail):
                 chosen = (places >= rows.start) & (places < rows.stop)
-                solved[chosen] = (self._coupling[rows] @ stacked)[
+                solved[chosen] = (matrix[rows] @ stacked)[
                     places[chosen] - rows.start, columns[chosen]
                 ]
-            for u, coupling in self._couplings.items():
-                own, solved = np.split(solved, [coupling.size // draws])
-                own, groups = own.reshape(coupling.shape), pattern.cells[0, u].groups
-                found[0, u] = -times(transposed(self._head[:, :, groups]), own)
-                firsts = np.flatnonzero(np.diff(groups, prepend=-1))
-                sums = np.add.reduceat(times(own, transposed(coupling)), firsts, axis=2)
-                inner[:, :, groups[firsts]] += sums
+            for u, blocks in G.items():
+                own, solved = np.split(solved, [blocks.size // draws])
+                found[0, u], groups = -own.reshape(blocks.shape), pattern.cells[0, u].groups
+                order = np.argsort(groups, kind="stable")
+                firsts = np.flatnonzero(np.diff(groups[order], prepend=-1))
+                products = times(found[0, u], transposed(blocks))[:, :, order]
+                found[0, 0][:, :, groups[order[firsts]]] -= np.add.reduceat(
+                    products, firsts, axis=2
+                )
             for (t, u), cells in pattern.cells.items():
                 if t:
                     own = tail[:, cells.rows - pattern.head, cells.columns - pattern.head]
                     found[t, u] = np.moveaxis(own, 0, -1)
-        found[0, 0] = times(transposed(self._head), times(inner, self._head))
         return found

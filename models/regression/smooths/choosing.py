@@ -28,6 +28,8 @@ class Penalised(Protocol):
 
     def bare_curvature(self, point: Array) -> tuple[float, Array, Array]: ...
 
+    def locate(self, theta: Array) -> Array: ...
+
 
 def expand(density: Penalised, point: Array) -> Expansion:
     assert density.penalty is not None
@@ -59,8 +61,9 @@ def choose(density: Density, own: Penalised, point: Array, jacobian: bool, first
 
     A step in the coefficients alternates with the best sds for the expansion there.
     """
-    penalty, edf, tilted = own.penalty, np.inf, np.inf
+    penalty, edf = own.penalty, np.full(1, np.inf)
     assert penalty is not None
+    tilted = edf
     rough = own.error or own.cost > costs.COSTLY_SEARCH or jacobian
     tolerance = 1e-2 if rough else 1e-4
     for turn in range(_ROUNDS):

@@ -16,9 +16,8 @@ from triptych.models.formula.expressions import Factor
 from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.curves import Curves, Drawn
 from triptych.models.protocol.density import Method
-from triptych.models.regression.density import RegressionDensity
 from triptych.models.regression.fitted_rows import row_derivatives
-from triptych.models.regression.smooths.choosing import expand
+from triptych.models.regression.smooths.choosing import Penalised, expand
 from triptych.models.regression.smooths.expansion import Expansion
 from triptych.models.regression.structure import Structure
 from triptych.models.terms.fixed import Fixed
@@ -28,9 +27,7 @@ _MOST_POINTS, _STEPS = 1500, (200, 40)
 
 
 class RegressionCurves(Curves):
-    def __init__(
-        self, structure: Structure, density: Callable[[Method], RegressionDensity]
-    ) -> None:
+    def __init__(self, structure: Structure, density: Callable[[Method], Penalised]) -> None:
         self._structure, self._density = structure, density
         self.places = np.array([place for place, _ in structure.curves])
         self._last: tuple[Any, Expansion] | None = None
@@ -107,9 +104,9 @@ class RegressionCurves(Curves):
             statistic = np.sum(sums[used] ** 2 / variance[used])
             if special.chdtrc(max(used.sum() - 2, 1), statistic) < 1e-4:
                 message = (
-                    f"The residuals still rise and fall along {curve.name}, so its basis may be too "
-                    f"small for the data. Try k={2 * (curve.size + 2)}. If the column is a time, "
-                    "neighbouring rows may instead be dependent: add ar1(...)."
+                    f"The residuals still rise and fall along {curve.name}, so its basis may be "
+                    f"too small for the data. Try k={2 * (curve.size + 2)}. If the column is a "
+                    "time, neighbouring rows may instead be dependent: add ar1(...)."
                 )
                 yield Finding("small_basis", message)
 

@@ -1,7 +1,7 @@
 """A density without its penalty, taken to be quadratic in the coefficients near a point.
 
-With the unpenalised coefficients integrated out, it is b'r − b'Ab / 2. Integrating b out too, with D
-the diagonal of its sds, M = (I + DAD)⁻¹ and û = MDr, gives the restricted likelihood of the sds
+With the unpenalised coefficients integrated out, it is b'r − b'Ab / 2. Integrating b out too, with
+D the diagonal of its sds, M = (I + DAD)⁻¹ and û = MDr, gives the restricted likelihood of the sds
 
     Q = û'Dr / 2 + log |M| / 2.
 

@@ -91,6 +91,8 @@ def _pictures(fits: Triptych) -> Iterator[dict[str, Any]]:
     wanted: dict[str, Callable[[], Figure]] = {"What the data and the priors say": fits.plot}
     for column in list(problem.covariates.numeric)[:_MOST_PREDICTORS]:
         wanted[f"Predictions against {column}"] = partial(fits.plot_predictions, column)
+    if problem.curves is not None:
+        wanted["The curves"] = fits.plot_smooths
     if problem.data is not None:
         wanted["Could the model have produced these data?"] = fits._last.plot_check
     if fits._last.sampler not in (None, "exact"):

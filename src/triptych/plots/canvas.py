@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from matplotlib import font_manager
+from matplotlib import dates, font_manager
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import RendererBase
@@ -20,6 +20,7 @@ from matplotlib.text import Text
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 COLOURS = {"ml": "#D55E00", "map": "#009E73", "bayes": "#0072B2"}
 MARKERS = {"ml": "s", "map": "D", "bayes": "o"}
+DASHES = {"ml": ":", "map": "--", "bayes": "-"}
 SERIES = ("#E69F00", "#56B4E9", "#CC79A7", "#332288", "#999933", "#882255", "#44AA99", "#000000")
 """For classes, segments, chains and coefficients, which must not be taken for methods."""
 INK, GREY = "#222222", "#888888"
@@ -85,6 +86,15 @@ def plain(name: object, most: int = 40) -> str:
     if len(text) > most:  # names that share a long start tend to differ at the end
         text = f"{text[: most // 2]}…{text[1 - most // 2 :]}"
     return text.replace("$", r"\$")
+
+
+def name_x(panel: Axes, name: object, values: Any) -> None:
+    """Label the axis, and tick it by the calendar if the column's `values` are dates."""
+    panel.set_xlabel(plain(name))
+    if values.dtype.kind == "M":
+        locator = dates.AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        labels = dates.ConciseDateFormatter(locator)  # type: ignore[no-untyped-call]
+        panel.xaxis.set(major_locator=locator, major_formatter=labels)
 
 
 def legend(figure: Figure, entries: Mapping[str, Artist], columns: int | None = None) -> None:

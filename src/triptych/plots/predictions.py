@@ -15,10 +15,11 @@ from matplotlib.patches import Patch
 from triptych import limits
 from triptych.errors import ModelError
 from triptych.inference.predicting import prediction
+from triptych.models.data import tables
 from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.rows import Groups, Rows
 from triptych.plots import canvas
-from triptych.plots.canvas import COLOURS, GREY, INK, MARKERS, SERIES, plain
+from triptych.plots.canvas import COLOURS, DASHES, GREY, INK, MARKERS, SERIES, plain
 from triptych.plots.sweeps import Sweep, series, sweep
 from triptych.results.fits import Fit
 from triptych.results.printing import METHOD_NAMES, SHORT_NAMES, number
@@ -27,12 +28,11 @@ from triptych.runtime import numerics
 
 _MOST_VARIABLES, _MOST_HELD = 4, 8
 _SHADES = {"": 0.13, "mean_": 0.33}
-_DASHES = {"ml": ":", "map": "--", "bayes": "-"}
 _DATA = ("data", "censored", "observed share")
 
 
 def _written(value: Any) -> str:
-    return plain(number(value) if isinstance(value, float) else value, 24)
+    return plain(number(value) if isinstance(value, float) else tables.plain(value), 24)
 
 
 class _Pen(NamedTuple):
@@ -69,7 +69,15 @@ def _curve(panel: Axes, across: Sweep, table: pd.DataFrame, pen: _Pen) -> None:
     if across.levels:
         size = 6 if len(x) * pen.among < 15 else 4.5 if len(x) * pen.among < 30 else 3
         style = {"linestyle": "", "marker": MARKERS[pen.method], "markersize": size}
-    panel.plot(x, table["mean"], color=pen.colour, linewidth=2, zorder=3, label="mean", **style)
+    panel.plot(
+        x,
+        table["mean"],
+        color=pen.colour,
+        linewidth=2 if len(x) < 150 else 0.8,
+        zorder=3,
+        label="mean",
+        **style,
+    )
 
 
 def _data(
@@ -184,15 +192,15 @@ class _Drawing:
         for panel, label in zip(self._axes[:: self._width], labels, strict=True):
             panel.set_ylabel(label)
         for panel in self._axes[-self._width :]:
-            self._name_axis(panel, column)
+            canvas.name_x(panel, column, problem.covariates.table[column])
+            self._name_levels(panel)
         for panel in self._axes:
             panel.use_sticky_edges = False
 
     def _name(self, value: Any) -> str:
         return f"{plain(self._by, 24)} = {_written(value)}"
 
-    def _name_axis(self, panel: Axes, column: str) -> None:
-        panel.set_xlabel(plain(column))
+    def _name_levels(self, panel: Axes) -> None:
         if (levels := self._sweeps[0].levels) is not None:
             labels = [_written(value) for value in levels]
             crowded = len(labels) * max(map(len, labels)) > 32 * (1 + self._together)
@@ -206,7 +214,7 @@ class _Drawing:
         place, count = (k, len(rows.names)) if rows.classes else (s, len(self._values))
         colour = SERIES[place % len(SERIES)] if rows.classes or self._by else COLOURS[method]
         dashes = (
-            _DASHES[method] if self._together else ("-", "--", ":", "-.")[place // len(SERIES) % 4]
+            DASHES[method] if self._together else ("-", "--", ":", "-.")[place // len(SERIES) % 4]
         )
         bands: tuple[str, ...] = ("mean_",)
         if not (rows.classes or rows.binary or self._by or self._together):
@@ -224,12 +232,12 @@ class _Drawing:
         known = False
         for s, across in enumerate(self._sweeps if fit else ()):
             assert fit is not None
-            tables, heavy = _tables(fit, across.rows, level)
+            each, heavy = _tables(fit, across.rows, level)
             self.notes += [
                 "The Bayes line is the median of the mean, whose tails are too heavy."
             ] * heavy
-            known |= bool(tables[0]["mean"].notna().mean() > 0.1)
-            for k, table in enumerate(tables if self.rows.classes else tables[: len(axes)]):
+            known |= bool(each[0]["mean"].notna().mean() > 0.1)
+            for k, table in enumerate(each if self.rows.classes else each[: len(axes)]):
                 panel, pen = axes[s if self.rows.classes else k], self._pen(method, last, s, k)
                 _curve(panel, across, table, pen)
                 self._explain(pen, s, k, level)

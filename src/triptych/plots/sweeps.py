@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from triptych.errors import ModelError
+from triptych.models.data import dates
 from triptych.models.numerics.arrays import Array
 from triptych.models.protocol.covariates import Covariates
 from triptych.models.protocol.problem import Problem
@@ -16,6 +17,7 @@ from triptych.models.protocol.rows import Groups, Rows
 from triptych.plots.choosing import highest_segments
 
 _STEPS, _MOST_LEVELS, _MOST_SERIES, _MOST_POINTS = 80, 40, 8, 1500
+_MOST_TIMES = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +48,17 @@ class Sweep:
     points: Points | None
 
 
+def positions(values: pd.Series) -> Array:
+    """Along an axis. Matplotlib counts dates as we do."""
+    return dates.days(values) if dates.is_date(values) else np.asarray(values, float)
+
+
 def _typical(values: pd.Series, numeric: bool, weights: Array) -> Any:
     """The median or the commonest level: a value that occurred, so that every model accepts it."""
     if numeric:
-        return np.quantile(values.to_numpy(), 0.5, weights=weights, method="inverted_cdf").item()
+        x = positions(values)
+        middle = np.quantile(x, 0.5, weights=weights, method="inverted_cdf")
+        return values.iloc[[np.argmax(x == middle)]].tolist()[0]
     codes, levels = pd.factorize(values)
     return levels[np.bincount(codes, weights).argmax()]
 
@@ -63,7 +72,7 @@ def _points(
         covariates.scatter(some, new),
     )
     if levels is None:
-        x = values.to_numpy(float)
+        x = positions(values)
     else:
         x = pd.Index(levels, dtype=object).get_indexer(values.astype(object))
         x = np.where(x < 0, np.nan, x)
@@ -86,8 +95,9 @@ def series(problem: Problem, by: str) -> tuple[list[Any], Array, int]:
     covariates.check(by)
     values = covariates.table[by]
     if covariates.numeric[by] and values.nunique() > 5:
-        chosen = np.unique(np.quantile(values, [0.1, 0.5, 0.9], method="inverted_cdf"))
-        return chosen.tolist(), np.abs(values.to_numpy()[:, None] - chosen).argmin(axis=1), 0
+        chosen = values.sort_values().iloc[(len(values) * np.array([0.1, 0.5, 0.9])).astype(int)]
+        chosen = chosen.drop_duplicates()
+        return chosen.tolist(), np.abs(positions(values)[:, None] - positions(chosen)).argmin(1), 0
     levels, hidden = _levels(problem, by, _MOST_SERIES)
     return levels, pd.Index(levels, dtype=object).get_indexer(values.astype(object)), hidden
 
@@ -109,6 +119,9 @@ def sweep(problem: Problem, column: str, groups: Groups, fixed: dict[str, Any]) 
     if not covariates.numeric[column]:
         levels, hidden = _levels(problem, column, _MOST_LEVELS)
         grid: Any = levels
+    elif dates.is_date(values) or column in covariates.stepped:
+        every = values.drop_duplicates().sort_values()
+        grid = every.iloc[:: len(every) // _MOST_TIMES + 1].array
     elif values.dtype.kind == "f":
         grid = np.linspace(values.min(), values.max(), _STEPS)
     else:  # a user's model may index with whole numbers
@@ -117,7 +130,7 @@ def sweep(problem: Problem, column: str, groups: Groups, fixed: dict[str, Any]) 
     rows, held, trials = covariates.grid(new, [column, *fixed], groups)
     return Sweep(
         rows,
-        np.asarray(grid, float) if levels is None else np.arange(len(levels)),
+        positions(new[column]) if levels is None else np.arange(len(levels)),
         levels,
         hidden,
         {name: typical[name] for name in covariates.numeric if name not in (column, *fixed)} | held,

@@ -341,6 +341,12 @@ class Fit(Answering):
 
         return plot_check(self, data)
 
+    def plot_smooths(self, level: float = 0.95) -> Figure:
+        """Each curve of `s()`, with its partial residuals."""
+        from triptych.plots.smooths import plot_smooths
+
+        return plot_smooths({self.method: self._result}, level)
+
     def plot_trace(self, parameters: Sequence[str] | None = None) -> Figure:
         """Each chain's path, for a sampled fit."""
         from triptych.plots.traces import plot_trace

@@ -344,6 +344,12 @@ class Triptych:
             {m: table[m] for m in self.methods}, self._problem, column, level, options
         )
 
+    def plot_smooths(self, level: float = 0.95) -> Figure:
+        """`Fit.plot_smooths`, with each method's curves."""
+        from triptych.plots.smooths import plot_smooths
+
+        return plot_smooths({method: fit._result for method, fit in self._fits.items()}, level)
+
     def plot_check(self, data: Any = None) -> Figure:
         """See `Fit.plot_check`."""
         return self.bayes.plot_check(data)

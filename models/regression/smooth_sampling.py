@@ -22,7 +22,7 @@ from triptych.models.families.family import LOG_ROOT_TWO_PI
 from triptych.models.newton import covariance_root
 from triptych.models.numerics.arrays import Array, Random
 from triptych.models.numerics.ranges import Ranges
-from triptych.models.protocol.density import Density, gradient_with_kinks
+from triptych.models.protocol.density import Density, Kinks
 from triptych.models.protocol.plans import Frame, Hamiltonian, Independence, Target
 from triptych.models.regression.density import RegressionDensity
 from triptych.models.regression.smooths.choosing import expand, nearby_hessians
@@ -148,7 +148,7 @@ class Standardising:
 
 
 class _Whole(Density):
-    """For gradients. `inner` takes the base density's points less `shift`, and any more of its own."""
+    """For gradients. `inner` takes the base's points less `shift`, and any more of its own."""
 
     def __init__(self, curves: Standardising, inner: Density, shift: Array | float) -> None:
         self._curves, self._inner, self._shift = curves, inner, shift
@@ -159,6 +159,9 @@ class _Whole(Density):
             np.append(curves.units, [2.0] * more),
         )
         self.curved, self.cost = np.pad(curves.curved, (0, more)), inner.cost + curves.cost
+        if inner.kinks is not None:  # which only outer coordinates have
+            own = (x[curves.k :] for x in inner.kinks)
+            self.kinks = Kinks(*(np.pad(x, (0, self.size - len(x))) for x in own))
 
     def value(self, points: Array) -> Array:
         outer, z, rest = np.split(points, self._ends, axis=1)
@@ -168,7 +171,7 @@ class _Whole(Density):
     def gradient(self, points: Array) -> tuple[Array, Array]:
         outer, z, rest = np.split(points, self._ends, axis=1)
         unfolded, added, given, b = self._curves.unfold(outer, z)
-        values, slopes = gradient_with_kinks(self._inner, np.hstack([unfolded - self._shift, rest]))
+        values, slopes = self._inner.gradient(np.hstack([unfolded - self._shift, rest]))
         own, others = np.split(slopes, [unfolded.shape[1]], axis=1)
         return values + added, np.hstack(
             [self._curves.slopes(outer, unfolded, given, b, own), others]
@@ -187,6 +190,8 @@ class _Outer(Density):
         self._curves, self._whole = curves, _Whole(curves, curves.base, 0.0)
         self.start, self.units, self.curved = curves.start, curves.units, curves.curved
         self.cost, self.guide = self._whole.cost, curves.base.guide
+        if self._whole.kinks is not None:
+            self.kinks = Kinks(*(x[: self.size] for x in self._whole.kinks))
 
     def _padded(self, points: Array) -> Array:
         return np.pad(points, ((0, 0), (0, self._curves.k)))
@@ -206,11 +211,12 @@ class _Outer(Density):
 
 
 class _DrawnCurves(Target):
-    """Each proposal of the outer coordinates comes with a draw of z, as `inner`'s may of effects."""
+    """Each proposal of the outer coordinates comes with a draw of z, as `inner`'s may do."""
 
     def __init__(self, curves: Standardising, inner: Target) -> None:
         super().__init__(_Outer(curves))
         self._curves, self._inner, structure = curves, inner, curves.base.structure
+        self.ridge = [i - curves.k for i in inner.ridge]
         self.promising = inner.promising and curves.k < costs.LEADING
         if not structure.is_least_squares:  # noisy weights have a tail that pilots miss
             self.most_thinning = min(inner.most_thinning, self.most_thinning, 12)
