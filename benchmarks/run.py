@@ -243,6 +243,41 @@ def questions():
             line(family, *(middle(measure("means_of_a_million", family, m)) for m in peers))
 
 
+def curves():
+    """mgcv needs R. Against nutpie, the seconds are for each effective draw."""
+    contests = [
+        ("triptych", "mgcv", 500, 1),
+        ("triptych", "mgcv", 100_000, 2),
+        ("triptych", "gamfit", 100_000, 2),
+        ("triptych_per_draw", "nutpie_per_draw", 500, 10),
+    ]
+    rows = [
+        (
+            f"{family}, {rows:,} rows, {peer}",
+            ("smooths", ours, family, str(rows)),
+            peer,
+            ("smooths", peer, family, str(rows)),
+            target,
+        )
+        for ours, peer, rows, target in contests
+        for family in ("gaussian", "poisson", "bernoulli")
+    ]
+    timings("Two smooths", rows)
+    heading("A series", "ML, s", "GB", "Bayes, s", "GB")
+    for family in ("gaussian", "poisson"):
+        for steps in (1000, 10_000, 100_000):
+            if options.match in (name := f"series, {family}, {steps:,} steps"):
+                found = (measure("long_series", family, str(steps), m) for m in ("ml", "bayes"))
+                line(
+                    name,
+                    *(
+                        middle(x)
+                        for own in found
+                        for x in (own, own if isinstance(own, str) else own[1:])
+                    ),
+                )
+
+
 def footprints():
     heading("Work", "Measured", "Target")
     for name, task, unit, target in [
@@ -279,6 +314,7 @@ SUITES = {
     "large": large,
     "workflows": workflows,
     "questions": questions,
+    "curves": curves,
     "footprints": footprints,
 }
 

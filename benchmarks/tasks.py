@@ -15,6 +15,7 @@ import warnings
 from functools import partial
 
 import contenders
+import curves
 import numpy as np
 import pandas as pd
 import questions
@@ -109,6 +110,25 @@ def predict_million(family):
 def question(contender, method, rows, place):
     ask = getattr(questions, contender)(questions.table(int(rows)), method)[int(place)]
     yield from repeated(ask, 7 if int(rows) < 10_000 or contender != "bambi" else 1)
+
+
+def smooths(contender, family, rows):
+    for seed in range(4):
+        start = time.perf_counter()
+        found = getattr(curves, contender)(family, curves.table(family, int(rows), seed))
+        if (slow := time.perf_counter() - start > 8) and (seed or "nutpie" not in contender):
+            yield found
+            break
+        if seed and not slow:
+            yield found
+
+
+def long_series(family, steps, method):
+    import triptych as tp
+
+    model, fit = tp.Regression("y ~ ar1(t)", family), getattr(tp, f"fit_{method}")
+    fit(model, curves.series(family, 200))
+    yield seconds(fit, model, curves.series(family, int(steps))), peak_gigabytes()
 
 
 def means_of_a_million(family, method):

@@ -44,9 +44,7 @@ def posterior(problem: Problem, sampling: Sampling, seed: int | None) -> Result:
             forced, free = sampling.sampler == "independence", sampling.sampler == "auto"
             if modes and target.ridge and (forced or (free and target.promising)):
                 sample = by_independence(problem, *along_ridge(target, modes[0]), sampling, rng)
-            if not sample and (
-                (forced and modes) or (free and len(modes) == 1 and target.promising)
-            ):
+            elif (forced and modes) or (free and len(modes) == 1 and target.promising):
                 sample = by_independence(problem, *freed_of_scales(target, modes[0]), sampling, rng)
                 if sample is None and target.strengthen():
                     sample = by_independence(

@@ -1,6 +1,5 @@
 """Untidy tables give the clean table's fit, or a message that names the cause."""
 
-import datetime
 import decimal
 import io
 
@@ -112,8 +111,6 @@ def test_missing_values_drop_rows_of_used_columns_only():
         ([*map(str, range(19)), "oops"], "oops"),
         ([*range(19), "oops"], "oops"),
         (["2024-01-02", "2024-02-03"], "2024-01-02"),
-        (pd.date_range("2024-01-02", periods=3), "2024-01-02"),
-        ([datetime.date(2024, 1, 2), datetime.date(2024, 1, 3)], "2024-01-02"),
     ],
 )
 def test_ambiguous_columns_are_shown(values, shown):

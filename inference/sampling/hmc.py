@@ -48,13 +48,13 @@ def by_hmc(problem: Problem, plan: Hamiltonian, sampling: Sampling, rng: Random)
     chains, forced = sampling.chains, sampling.sampler == "hmc"
     draws = sampling.length(plan.full_length, problem.layout.size)
     walkers = Walkers(plan, chains, draws, rng)
-    if not (walkers.warm_up() or forced):
+    if not (walkers.warm_up() or forced or plan.patient):
         return None
     each, thin, found = math.ceil(draws * chains / walkers.count), 1, dict[str, Array]()
     for _ in range(_ROUNDS):
         count, thin = (each // 2, 2 * thin) if found else (each, thin)
         with progress("Sampling further" if found else "Sampling", count) as advance:
-            if not (later := walkers.run(count, thin, advance, forced)):
+            if not (later := walkers.run(count, thin, advance, forced or plan.patient)):
                 return None
         for name, x in found.items():  # as far again, and every other draw of the whole
             for old, new in zip(x, later[name], strict=True):

@@ -33,12 +33,18 @@ def checked_period(period: Any) -> float:
     return float(period)
 
 
-def fourier(x: Array, period: Any, k: Any = 1) -> dict[str, Array]:
-    """A sine and a cosine for each of the first k harmonics."""
+def fourier(state: dict[str, Any], x: Array, period: Any, k: Any = 1) -> dict[str, Array]:
+    """A sine and a cosine for each of the first k harmonics. `state` is empty while fitting."""
     if not isinstance(k, Integral) or int(k) < 1:
         raise ModelError(f"fourier(x, period, k) takes a whole k, 1 or more; got {k!r}.")
     limits.at_most(2 * int(k), limits.BASIS_FUNCTIONS, "Columns of fourier", "Use fewer.")
     turns, found = np.mod(x, checked_period(period)) / period, {}
+    if not state and len(gaps := np.diff(np.unique(x[np.isfinite(x)]))) and gaps.min() > period / 2:
+        raise DataError(
+            f"fourier cannot see a period of {period:g} in values {gaps.min():g} or more apart. "
+            "Dates count days, so a year is 365.25."
+        )
+    state["period"] = float(period)
     for j in range(1, int(k) + 1):
         for name, wave in (("sin", np.sin), ("cos", np.cos)):
             found[f"{name} {j}"] = wave(2 * np.pi * j * turns).round(14)  # so that zeros are zeros

@@ -319,7 +319,8 @@ def _call(
     if name in _CALENDAR:
         return calendar.calendar_factor(name, ast.unparse(node), *arguments, **options)
     if name == "fourier":
-        return calendar.fourier(_numbers(arguments[0]), *arguments[1:], **options)
+        state = states.setdefault(ast.unparse(node), {})
+        return calendar.fourier(state, _numbers(arguments[0]), *arguments[1:], **options)
     if name == "s":
         label, columns = ast.unparse(node), [*map(_numbers, arguments)]
         return splines.basis(columns, states.setdefault(label, {}), label, **options)

@@ -66,6 +66,8 @@ class Hamiltonian:
     """The coordinates whose correlations are worth learning; by default all."""
     in_step: bool = True
     """Whether many points share a gradient's call well enough for walkers to beat NUTS."""
+    patient: bool = False
+    """Whether walkers go on through a hard start, since NUTS would be far slower."""
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,10 @@ class RegressionCovariates(Covariates):
         formula = self._structure.recipe.formula
         if column in formula.labels and groups != "fitted":
             raise ModelError(
-                f"{column!r} only names groups, which do not differ in a population. See "
+                f"{column!r} is only the time of a series. Contrast fitted times with "
+                'groups="fitted", and others with simulate(of="mean").'
+                if column in formula.times
+                else f"{column!r} only names groups, which do not differ in a population. See "
                 '`group_effects()`, or contrast the fitted groups with groups="fitted".'
             )
         if between:

@@ -32,8 +32,8 @@ class Standardised(Density):
         self._sigma = rest[-1]
         basis = frame.basis[:, straight] * base.units[straight]
         weight = np.sqrt(base.structure.count * base.structure.precision) / self._sigma
-        data = weight * geometry.triangle @ basis[:-1]
-        residuals = weight * (geometry.target - geometry.triangle @ rest[:-1])
+        data = weight * geometry.triangle @ basis[base.structure.mean.span]
+        residuals = weight * (geometry.target - geometry.triangle @ rest[base.structure.mean.span])
         rows, middles = base.prior.as_normal()
         belief, gaps = rows @ basis, middles - rows @ rest
         q, r = np.linalg.qr(np.vstack([data, belief]))

@@ -152,7 +152,7 @@ class Integration:
 
         def effects(batch: slice) -> Array:
             u, precision = rows.mode(given := rows.given(gamma[batch]))
-            noise = np.random.default_rng(seeds[batch.start]).normal(size=u.shape)
+            noise = np.asarray(np.random.default_rng(seeds[batch.start]).normal(size=u.shape))
             return rows.pattern.times(given.Lambda, u + precision.backsolve(noise)).T
 
         return np.hstack([theta, rows.in_batches(effects, len(theta))])

@@ -218,7 +218,9 @@ class _DrawnCurves(Target):
         self._curves, self._inner, structure = curves, inner, curves.base.structure
         self.ridge = [i - curves.k for i in inner.ridge]
         self.promising = inner.promising and curves.k < costs.LEADING
-        if not structure.is_least_squares:  # noisy weights have a tail that pilots miss
+        if structure.is_normal and structure.series:
+            self.most_thinning = inner.most_thinning
+        elif not structure.is_least_squares:  # noisy weights have a tail that pilots miss
             self.most_thinning = min(inner.most_thinning, self.most_thinning, 12)
 
     def _added(self, outer: Array, z: Array) -> tuple[Array, Array]:
@@ -255,8 +257,7 @@ def smooth_plan(
         for middle, root in frames[:1]:
             centre[:outer], scales[:outer] = middle, np.linalg.norm(root, axis=1)
         lead = np.arange(outer + curves.k * (outer + curves.k <= costs.LEADING))
-        return Hamiltonian(
-            whole, None, "unknown", [(centre, scales)], whole.cost < costs.CHEAP_DRAW, lead
-        )
+        cheap = whole.cost < costs.CHEAP_DRAW
+        return Hamiltonian(whole, None, "unknown", [(centre, scales)], cheap, lead, patient=True)
 
     return Independence(_DrawnCurves(curves, target()), fallback)

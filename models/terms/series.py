@@ -37,7 +37,9 @@ def _times(encoder: Encoder, time: Expression, clock: dict[str, Any]) -> tuple[A
         return x, pd.Series(x, frame.index, name=time.label)
     if "counts" not in clock:
         daily = np.ptp((dates.days(values) % 1).round(6)) == 0
-        monthly = daily and (values.dt.day.nunique() == 1 or values.dt.is_month_end.all())
+        day, apart = values.dt.day, (np.diff(np.unique(dates.days(values))) > 25).all()
+        ends = day.max() <= 4 or (values.dt.days_in_month - day).max() <= 3  # as working days are
+        monthly = daily and (day.nunique() == 1 or (apart and ends))
         clock["counts"] = "months" if monthly else "days" if daily else "elapsed"
     if clock["counts"] == "months":
         return np.asarray(12.0 * values.dt.year + values.dt.month), values

@@ -45,7 +45,7 @@ class DrawnEffects(Target):
                 i for j in (*noise, term.first, term.first + 1) for i in np.flatnonzero(places == j)
             ]
             if len(noise) == 1 and len(own) == 3 and structure.count < 1.2 * term.grouping.shape[1]:
-                self.ridge = own
+                self.ridge = [int(i) for i in own]
         self._anchor = self._trial = np.zeros(0)
         self._counts: list[int] = []
         """Of each grouping's nodes along an axis; none for the normal law."""
@@ -56,7 +56,8 @@ class DrawnEffects(Target):
         self._many &= not rows.series
         self.promising = cheap or self._many or (rows.normal and rows.pattern.tail < 10)
         # Estimated weights have a tail that pilots miss, so they are trusted only while even.
-        self.most_thinning = 120 if rows.normal and self.density.cost < costs.CHEAP_DRAW else 8
+        dear = self.density.cost > costs.CHEAP_DRAW and not rows.series  # whose walkers are dearer
+        self.most_thinning = 8 if dear or not rows.normal else 24 if rows.series else 120
 
     def _cost(self, counts: list[int]) -> float:
         rows = self._rows

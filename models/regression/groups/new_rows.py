@@ -33,7 +33,7 @@ def unread_groupings(formula: Formula, new: pd.DataFrame, groups: Groups) -> set
     every = {group.by for side in formula.sides for group in side.groups}
     if groups is not None:
         return set() if groups == "fitted" else every
-    absent = {name for name in formula.labels if not tables.has_column(new, name)}
+    absent = {name for name in formula.labels - formula.times if not tables.has_column(new, name)}
     return {by for by in every if any(absent & set(factor.columns) for factor in by)}
 
 
@@ -83,6 +83,11 @@ class RowGroups:
         self.own = first = sum(x.size for x in places)
         for t, (term, grouping) in enumerate(zip(self._terms, self._groupings, strict=True)):
             if grouping.bridge is not None and grouping.new_groups:
+                if whole and np.isfinite(grouping.bridge.gaps).any():
+                    raise ModelError(
+                        f"Some of these times are new to {grouping.unit}, so their means are "
+                        'forecasts. Use `predict`, or `simulate(of="mean")` for sums and contrasts.'
+                    )
                 states, where = np.unique(grouping.bridge.anchors, return_inverse=True)
                 self._anchors[t], first = first + where, first + len(states)
                 places.append(structure.latent_span(term).start + states)

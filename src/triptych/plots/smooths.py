@@ -64,7 +64,7 @@ def _surface(panel: Axes, result: Result, curve: Drawn) -> None:
     style: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
     filled = panel.contourf(x, y, heights, 14, **style)
     across, up = (positions(values) for _, values in curve.points.items())
-    panel.scatter(across, up, 12, curve.partial_residuals, edgecolors=INK, linewidths=0.2, **style)
+    panel.scatter(across, up, 12, curve.partial_residuals, edgecolors=INK, linewidths=0.5, **style)
     panel.figure.colorbar(filled, ax=panel)
     canvas.name_x(panel, curve.grid.columns[0], curve.grid.iloc[:, 0])
     panel.set_ylabel(plain(curve.grid.columns[1]))
@@ -78,9 +78,12 @@ def plot_smooths(results: Mapping[str, Result], level: float) -> Figure:
         raise ModelError("This model has no smooth. Add one, as in y ~ s(x).")
     drawn = [*islice(curves.drawn(last.predicting().mean(axis=0)), _MOST_PANELS)]
     figure, axes = canvas.panels(len(drawn), 2 if len(drawn) == 4 else 3, (4.4, 3.3))
-    entries, note = dict[str, Artist](), "Each curve is on the scale of its link, about its mean."
+    entries, note = (
+        dict[str, Artist](),
+        "Each curve is on the scale of its link, about its mean. Far outliers are cut.",
+    )
     for panel, curve, edf in zip(axes, drawn, last.edf[~np.isnan(last.edf)], strict=False):
-        panel.set_title(f"{plain(curve.name, 34)}, edf {edf:.1f}", fontsize=11)
+        panel.set_title(f"{plain(curve.name, 46)}\nedf {edf:.1f}", fontsize=10)
         if curve.grid.shape[1] == 1:
             entries |= _line(panel, results, curve, level)
         else:
