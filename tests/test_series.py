@@ -7,12 +7,14 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from pandas.tseries.holiday import USFederalHolidayCalendar
 from scipy import signal, special, stats
 from shared import assert_posterior, codes, dataset, estimates
 from statsmodels.tsa.arima.model import ARIMA
 
 import triptych as tp
 
+MAJOR = "New Year|Memorial|Independence Day|Labor|Thanksgiving|Christmas"
 SD, RHO = "sd(ar1(t))", "rho(ar1(t))"
 
 
@@ -102,17 +104,28 @@ def test_leaving_one_out_is_exact_for_known_variances():
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::triptych.TriptychWarning")
 def test_a_months_births_are_inside_their_interval():
+    """From all the years before: over only three, the series misses the slow swings."""
     births = dataset("mosaicData/Births").assign(date=lambda d: pd.to_datetime(d["date"]))
-    right, inside = "date + weekday(date) + fourier(date, 365.25, 3)", {"": 0, " + ar1(date)": 0}
+    holidays = USFederalHolidayCalendar().holidays("1969", "1989", return_name=True)
+    births["holiday"] = births["date"].map(holidays).where(lambda x: x.str.match(MAJOR), "(none)")
+    right = "date + holiday + weekday(date) + fourier(date, 365.25, 3)"
+    inside = {"": 0, " + ar1(date)": 0}
     for start in pd.date_range("1972-02", periods=40, freq="5MS"):
-        past = births[births["date"].between(start - pd.DateOffset(years=3), start, "left")]
         month = births[births["date"].between(start, start + pd.DateOffset(months=1), "left")]
         for term in inside:
-            fit = tp.fit_bayes(tp.Regression(f"births ~ {right}{term}"), past, 1, draws=500)
+            fit = tp.fit_ml(
+                tp.Regression(f"births ~ {right}{term}"), births[births["date"] < start]
+            )
             low, high = fit.simulate(month, 2000, seed=1).sum().quantile([0.025, 0.975])
             inside[term] += low < month["births"].sum() < high
-    print(inside)
     assert inside[""] < stats.binom.ppf(0.005, 40, 0.95) <= inside[" + ar1(date)"]
+
+
+def test_a_smooth_beside_a_series_that_takes_all_the_noise():
+    data = dataset("datasets/LakeHuron")
+    with pytest.warns(tp.TriptychWarning, match="lies on a boundary: sigma"):
+        table = tp.fit_ml(tp.Regression("value ~ s(time) + ar1(time)"), data).summary()
+    assert table.drop(["sigma", "sd(s(time))"])["sd"].gt(0).all()
 
 
 def test_dates_of_any_kind_give_one_fit():

@@ -164,9 +164,8 @@ class RegressionDegeneracy(Degeneracy):
 
     def restarts(self, rng: Random) -> Iterable[Array]:
         frame, roles = self._frame, [parameter.role for parameter in self._structure.parameters]
-        if {"correlation", "autocorrelation"}.isdisjoint(
-            roles
-        ) or self._cost > costs.COSTLY_CURVATURE:
+        cheap_series = "autocorrelation" in roles and self._cost < costs.CHEAP_DRAW
+        if not ("correlation" in roles or cheap_series) or self._cost > costs.COSTLY_CURVATURE:
             return ()
         return list(frame.start + frame.ranges.curved * rng.normal(0, 1.5, (3, len(frame.start))))
 
@@ -193,7 +192,8 @@ class RegressionDegeneracy(Degeneracy):
         """As where events lie on a line with no censored time beyond it, or a level has one row."""
         structure, found = self._structure, dict[int, float]()
         here, start = self._frame.theta(np.array([point, self._frame.start]))
-        for place, own in structure.plain.items() if structure.family.unimodal else ():
+        exact = structure.family.unimodal and not structure.series  # which can stand in for noise
+        for place, own in structure.plain.items() if exact else ():
             moved = np.log(here[place] / start[place]) * (1 if own.noiseless else -1)
             if own.noiseless is not None and moved > _COLLAPSE:
                 found[place] = own.noiseless

@@ -75,7 +75,7 @@ def choose(density: Density, own: Penalised, point: Array, jacobian: bool, first
         best = expansion.best(jacobian, first and turn == 0)
         penalty.sds = best if turn < 12 else np.sqrt(best * penalty.sds)  # should they swing
         edf, before = expansion.edf(penalty.sds), edf
-        moved = np.abs(np.tanh(point - penalty.anchor) * (penalty.tilt != 0)).max()
+        moved = np.abs(np.tanh(point - penalty.anchor) * penalty.tilt.clip(-1, 1)).max()
         if max(np.abs(edf - tilted).max(), moved) > 3 * tolerance:
             penalty.tilt, penalty.anchor, tilted = _tilt(own, expansion, hessian), point, edf
         elif np.abs(edf - before).max() < tolerance and optimum.decrement < tolerance:
