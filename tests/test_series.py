@@ -138,7 +138,7 @@ def test_dates_of_any_kind_give_one_fit():
         assert_frame_equal(fit.summary(), expected.summary(), rtol=1e-4)
         assert_allclose(fit.predict(other), expected.predict(data), atol=1e-4)
     assert tp.fit(model, data, seed=1).plot_predictions("t").axes[0].get_xlabel() == "t"
-    with pytest.raises(tp.DataError, match="pd.to_datetime"):
+    with pytest.raises(tp.DataError, match="to_datetime"):
         tp.fit_ml(model, data.astype({"t": str}))
 
 
