@@ -195,13 +195,16 @@ class Mixture(Forecast):
             [self._centres(means, which, k), *sorted_quantiles(means, tails(level))]
         )
 
+    def _lacks_cdf(self, which: Array, k: int) -> bool:
+        return self.rows.quantile(0.5, self.theta[:1], which[:1], k) is None
+
     def cdf(self, x: Array, which: Array, k: int) -> Array:
-        if self.rows.quantile(0.5, self.theta[:1], which[:1], k) is None:
+        if self._lacks_cdf(which, k):
             return np.asarray((self._simulated[k][which] <= x[:, None]).mean(axis=1))
         return np.asarray(self.rows.cdf(x, self.theta, which, k).mean(axis=1))
 
     def tail(self, x: Array, which: Array, k: int, upper: bool) -> Array:
-        if self.rows.quantile(0.5, self.theta[:1], which[:1], k) is None:
+        if self._lacks_cdf(which, k):
             below = (_SIMULATED * self.cdf(x, which, k) + 0.5) / (_SIMULATED + 1)
             return np.asarray(1 - below if upper else below)
         chance = self.rows.survival if upper else self.rows.cdf

@@ -121,12 +121,12 @@ class Encoder:
             return value
         bad = ~np.isfinite(np.asarray(value)).reshape(len(self.frame), -1).all(axis=1)
         source = self.frame[next(iter(expression.columns))]
-        if self.learning:
-            tables.refuse_rows(bad, source, f"{expression.label} is not a finite number there")
-        elif bad.any():
-            self.usable &= ~bad
-            message = f"{expression.label} is not finite in {bad.sum():,} rows, which get NaN."
-            self.findings.append(Finding("not_computable", message))
+        self.set_aside(
+            bad,
+            source,
+            f"{expression.label} is not a finite number there",
+            f"{expression.label} is not finite in {bad.sum():,} rows, which get NaN.",
+        )
         return value
 
     def codes(self, label: str, factor: Factor) -> Array:
@@ -157,6 +157,14 @@ class Encoder:
             )
             self.findings.append(Finding("unseen_level", message))
         return np.maximum(codes, 0)
+
+    def set_aside(self, bad: Array, source: pd.Series, refusal: str, warning: str) -> None:
+        """Rows that cannot be computed are an error while fitting, and get NaN afterwards."""
+        if self.learning:
+            tables.refuse_rows(bad, source, refusal)
+        elif bad.any():
+            self.usable &= ~bad
+            self.findings.append(Finding("not_computable", warning))
 
     def group_codes(self, unit: str, factor: pd.Series) -> Array:
         """The same for groups, of which those that the fit never met come after the others."""

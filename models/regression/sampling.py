@@ -43,17 +43,14 @@ def _with_effects(effects: GroupEffects, frames: Sequence[Frame]) -> Hamiltonian
     return Hamiltonian(joint, None, "round", (), joint.cost < costs.CHEAP_DRAW, joint.lead)
 
 
-def _marginal(structure: Structure) -> bool:
-    """Whether gradients are to leave the effects out, as a series would be a funnel with sigma."""
-    return structure.is_normal and bool(structure.series)
-
-
 def _with_curves(density: RegressionDensity) -> Independence:
     if not isinstance(effects := density.latent, GroupEffects):
         return smooth_plan(density, partial(Target, density), None)
     joint = partial(JointDensity, effects, root=np.eye(density.size))
     return smooth_plan(
-        density, partial(DrawnEffects, effects), None if _marginal(density.structure) else joint
+        density,
+        partial(DrawnEffects, effects),
+        None if density.structure.is_normal_series else joint,
     )
 
 
@@ -62,7 +59,7 @@ def chain_plan(density: RegressionDensity) -> Independence:
     if density.penalty is not None:
         return _with_curves(density)
     if isinstance(effects := density.latent, GroupEffects):
-        if _marginal(structure):
+        if structure.is_normal_series:
             return Independence(
                 DrawnEffects(effects), partial(Hamiltonian, density, None, "unknown")
             )

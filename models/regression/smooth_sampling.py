@@ -218,7 +218,7 @@ class _DrawnCurves(Target):
         self._curves, self._inner, structure = curves, inner, curves.base.structure
         self.ridge = [i - curves.k for i in inner.ridge]
         self.promising = inner.promising and curves.k < costs.LEADING
-        if structure.is_normal and structure.series:
+        if structure.is_normal_series:
             self.most_thinning = inner.most_thinning
         elif not structure.is_least_squares:  # noisy weights have a tail that pilots miss
             self.most_thinning = min(inner.most_thinning, self.most_thinning, 12)

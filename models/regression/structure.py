@@ -318,6 +318,11 @@ class Structure:
         return {t: own for t, own in enumerate(self.grouped) if isinstance(own, Autoregressive)}
 
     @property
+    def is_normal_series(self) -> bool:
+        """Samplers then leave the effects out, as a series would be a funnel with sigma."""
+        return self.is_normal and bool(self.series)
+
+    @property
     def is_normal(self) -> bool:
         """Whether the outcome is still normal with any group effects integrated out."""
         moved = {argument for term in self.grouped for argument in term.grouping.arguments}

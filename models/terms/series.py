@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from triptych.errors import DataError, Finding
+from triptych.errors import DataError
 from triptych.models.data import dates, tables
 from triptych.models.formula.design import Encoder
 from triptych.models.formula.expressions import Expression, Factor
@@ -70,12 +70,12 @@ def state_keys(encoder: Encoder, expression: Expression) -> tuple[Array, list[pd
     between = (np.abs(steps - np.rint(steps)) > _ROUNDING) | (np.abs(steps) > _MIDDLE / 2)
     unit = f" {clock.get('counts', '').replace('elapsed', 'days')}".rstrip()
     reason = f"{label} moves in whole steps of {clock['step']:.6g}{unit}, its smallest gap"
-    if encoder.learning:
-        tables.refuse_rows(between, shown, f"{reason}. Round the times to a regular grid")
-    elif between.any():
-        encoder.usable &= ~between
-        message = f"{reason}. {between.sum():,} rows fall between steps, and get NaN."
-        encoder.findings.append(Finding("not_computable", message))
+    encoder.set_aside(
+        between,
+        shown,
+        f"{reason}. Round the times to a regular grid",
+        f"{reason}. {between.sum():,} rows fall between steps, and get NaN.",
+    )
     keys, columns = np.rint(steps * ~between).astype(np.int64) + _MIDDLE, [shown]
     for own in by:
         value = encoder.value(own)
